@@ -1,0 +1,90 @@
+// Shared by the files that are compiled once per ABI, each copy in its own namespace.
+#pragma once
+
+#include <NvInfer.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "trtsmith-sys/src/lib.rs.h"
+
+namespace trtsmith::TRTSMITH_ABI {
+
+namespace nv = nvinfer1;
+
+std::unique_ptr<Network> make_network(std::unique_ptr<nv::IBuilder> builder);
+std::unique_ptr<Engine> make_engine(std::unique_ptr<nv::IRuntime> runtime, Bytes plan);
+
+// Turns the errors that TensorRT would only log into exceptions, which cxx returns as `Err`.
+class Errors final : public nv::IErrorRecorder {
+public:
+    void check(bool succeeded, const char* action) {
+        std::lock_guard lock(mutex_);
+        if (succeeded && errors_.empty()) return;
+        std::string message;
+        for (const auto& [code, text] : errors_) {
+            // Without a GPU, every API error is followed by a CUDA error that says nothing.
+            if (!message.empty() && text.find("catchCudaError") != std::string::npos) continue;
+            message += (message.empty() ? "" : "\n") + text;
+        }
+        errors_.clear();
+        throw std::runtime_error(message.empty() ? std::string("TensorRT could not ") + action : message);
+    }
+
+    template <class T>
+    T& require(T* object, const char* action) {
+        check(object != nullptr, action);
+        return *object;
+    }
+
+    bool reportError(nv::ErrorCode code, ErrorDesc text) noexcept override {
+        std::lock_guard lock(mutex_);
+        errors_.emplace_back(code, text ? text : "");
+        return true;
+    }
+    int32_t getNbErrors() const noexcept override {
+        std::lock_guard lock(mutex_);
+        return static_cast<int32_t>(errors_.size());
+    }
+    nv::ErrorCode getErrorCode(int32_t index) const noexcept override {
+        std::lock_guard lock(mutex_);
+        return static_cast<size_t>(index) < errors_.size() ? errors_[index].first : nv::ErrorCode::kUNSPECIFIED_ERROR;
+    }
+    ErrorDesc getErrorDesc(int32_t index) const noexcept override {
+        std::lock_guard lock(mutex_);
+        return static_cast<size_t>(index) < errors_.size() ? errors_[index].second.c_str() : "";
+    }
+    void clear() noexcept override {
+        std::lock_guard lock(mutex_);
+        errors_.clear();
+    }
+    bool hasOverflowed() const noexcept override { return false; }
+    // Owners declare the recorder before the objects that use it, so it needs no count.
+    RefCount incRefCount() noexcept override { return 1; }
+    RefCount decRefCount() noexcept override { return 1; }
+
+private:
+    mutable std::mutex mutex_;
+    std::deque<std::pair<nv::ErrorCode, std::string>> errors_;
+};
+
+template <class Range>
+nv::Dims to_dims(const Range& sizes) {
+    if (sizes.size() > nv::Dims::MAX_DIMS) throw std::runtime_error("TensorRT allows at most 8 axes");
+    nv::Dims dims{};
+    dims.nbDims = static_cast<int32_t>(sizes.size());
+    std::copy(sizes.begin(), sizes.end(), dims.d);
+    return dims;
+}
+
+inline rust::Vec<int64_t> from_dims(const nv::Dims& dims) {
+    rust::Vec<int64_t> sizes;
+    for (int32_t axis = 0; axis < dims.nbDims; ++axis) sizes.push_back(dims.d[axis]);
+    return sizes;
+}
+
+}  // namespace trtsmith::TRTSMITH_ABI

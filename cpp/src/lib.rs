@@ -1,0 +1,356 @@
+//! The bridge between trtsmith and TensorRT. Use the `trtsmith` crate instead of this one.
+//!
+//! Methods mirror TensorRT's, and its headers describe them. Tensors are indices into a table that the shim keeps
+//! and checks. Any error that TensorRT records during a call makes the call fail.
+
+// The `# Safety` sections are on the declarations, which cxx does not copy to every item it generates.
+#![allow(missing_docs, clippy::missing_safety_doc, clippy::too_many_arguments)]
+
+pub use ffi::*;
+
+/// Receives a build's progress and its plan. TensorRT may call from any thread; a panic aborts the process.
+pub trait Observer: Sync {
+    fn phase_started(&self, phase: &str, steps: i32);
+    /// Returns false to cancel the build.
+    fn step_finished(&self, phase: &str, step: i32) -> bool;
+    fn phase_finished(&self, phase: &str);
+    /// Returns false if the bytes were not written.
+    fn write(&self, bytes: &[u8]) -> bool;
+}
+
+/// An [`Observer`] in a form that crosses the bridge.
+pub struct Callbacks<'a>(pub &'a dyn Observer);
+
+fn phase_started(callbacks: &Callbacks, phase: String, steps: i32) {
+    callbacks.0.phase_started(&phase, steps);
+}
+
+fn step_finished(callbacks: &Callbacks, phase: String, step: i32) -> bool {
+    callbacks.0.step_finished(&phase, step)
+}
+
+fn phase_finished(callbacks: &Callbacks, phase: String) {
+    callbacks.0.phase_finished(&phase);
+}
+
+fn write_plan(callbacks: &Callbacks, bytes: &[u8]) -> bool {
+    callbacks.0.write(bytes)
+}
+
+// SAFETY: an `Api` holds only function pointers, and TensorRT's factories may be called from any thread.
+unsafe impl Send for Api {}
+// SAFETY: as above.
+unsafe impl Sync for Api {}
+// SAFETY: an engine belongs to no thread.
+unsafe impl Send for Engine {}
+// SAFETY: the shim locks around the only call that can record errors, and reading an engine is thread-safe.
+unsafe impl Sync for Engine {}
+// SAFETY: a context may be used from any thread, one at a time, which `Pin<&mut>` ensures.
+unsafe impl Send for Context {}
+
+#[cxx::bridge(namespace = "trtsmith")]
+mod ffi {
+    /// A family of releases that share a vtable layout.
+    #[derive(Debug)]
+    enum Abi {
+        Rtx,
+        V11,
+    }
+
+    // The enums down to `TripLimit` have TensorRT's own numbers, which are the same in every release.
+
+    #[derive(Debug)]
+    #[repr(i32)]
+    enum DataType {
+        F32 = 0,
+        F16 = 1,
+        I8 = 2,
+        I32 = 3,
+        Bool = 4,
+        U8 = 5,
+        Bf16 = 7,
+        I64 = 8,
+    }
+
+    #[repr(i32)]
+    enum Activation {
+        Relu = 0,
+        Sigmoid = 1,
+        Tanh = 2,
+        GeluErf = 12,
+        GeluTanh = 13,
+    }
+
+    #[repr(i32)]
+    enum Unary {
+        Exp,
+        Log,
+        Sqrt,
+        Recip,
+        Abs,
+        Neg,
+        Sin,
+        Cos,
+        Tan,
+        Sinh,
+        Cosh,
+        Asin,
+        Acos,
+        Atan,
+        Asinh,
+        Acosh,
+        Atanh,
+        Ceil,
+        Floor,
+        Erf,
+        Not,
+        Sign,
+        Round,
+        IsInf,
+        IsNan,
+    }
+
+    #[repr(i32)]
+    enum ElementWise {
+        Sum,
+        Prod,
+        Max,
+        Min,
+        Sub,
+        Div,
+        Pow,
+        FloorDiv,
+        And,
+        Or,
+        Xor,
+        Equal,
+        Greater,
+        Less,
+    }
+
+    #[repr(i32)]
+    enum Reduce {
+        Sum,
+        Prod,
+        Max,
+        Min,
+        Avg,
+    }
+
+    #[repr(i32)]
+    enum SampleMode {
+        Strict,
+        Wrap,
+        Clamp,
+        Fill,
+        Reflect,
+    }
+
+    #[repr(i32)]
+    enum Interpolation {
+        Nearest,
+        Linear,
+        Cubic,
+    }
+
+    #[repr(i32)]
+    enum Coordinates {
+        AlignCorners,
+        Asymmetric,
+        HalfPixel,
+    }
+
+    #[repr(i32)]
+    enum LoopOutput {
+        Last,
+        Stack,
+    }
+
+    #[repr(i32)]
+    enum TripLimit {
+        Count,
+        While,
+    }
+
+    /// A sliding window, with one entry for each spatial axis.
+    struct Window {
+        size: Vec<i64>,
+        stride: Vec<i64>,
+        dilation: Vec<i64>,
+        before: Vec<i64>,
+        after: Vec<i64>,
+    }
+
+    /// The shapes that one profile allows for one input.
+    #[derive(Clone, Debug)]
+    struct ShapeRange {
+        input: String,
+        min: Vec<i64>,
+        opt: Vec<i64>,
+        max: Vec<i64>,
+    }
+
+    struct BuildSettings {
+        tf32: bool,
+        /// Zero keeps TensorRT's default.
+        workspace_bytes: usize,
+        /// Negative keeps TensorRT's default.
+        optimization_level: i32,
+        /// Such as 86; empty keeps TensorRT's default.
+        compute_capabilities: Vec<i32>,
+    }
+
+    /// An input or output of an engine.
+    struct Port {
+        name: String,
+        is_input: bool,
+        dtype: DataType,
+        shape: Vec<i64>,
+        /// Whether it is a row-major array in device memory under every profile.
+        is_plain: bool,
+    }
+
+    extern "Rust" {
+        type Callbacks<'a>;
+        fn phase_started(callbacks: &Callbacks, phase: String, steps: i32);
+        fn step_finished(callbacks: &Callbacks, phase: String, step: i32) -> bool;
+        fn phase_finished(callbacks: &Callbacks, phase: String);
+        fn write_plan(callbacks: &Callbacks, bytes: &[u8]) -> bool;
+    }
+
+    unsafe extern "C++" {
+        include!("trtsmith-sys/include/shim.h");
+
+        type Api;
+        /// Returns null if the shim was not compiled for `abi`. The first `log` given serves the whole process.
+        ///
+        /// # Safety
+        /// The addresses must be the factories of a library of that ABI, and it must never be unloaded.
+        unsafe fn open(abi: Abi, create_builder: usize, create_runtime: usize, log: fn(i32, String)) -> UniquePtr<Api>;
+        fn create_network(self: &Api) -> Result<UniquePtr<Network>>;
+        /// # Safety
+        /// A plan is executable code, and a CUDA context must be current.
+        unsafe fn deserialize(self: &Api, plan: &[u8]) -> Result<UniquePtr<Engine>>;
+    }
+
+    unsafe extern "C++" {
+        type Network;
+        fn shape(self: Pin<&mut Network>, tensor: u32) -> Result<Vec<i64>>;
+        fn dtype(self: Pin<&mut Network>, tensor: u32) -> Result<DataType>;
+        /// Names the layers added since the last call `name`, `name.1`, and so on.
+        fn name_new_layers(self: Pin<&mut Network>, name: &str) -> Result<()>;
+        /// Sets an input of the layer that makes `output`.
+        fn set_input(self: Pin<&mut Network>, output: u32, index: i32, input: u32) -> Result<()>;
+        fn name_dimension(self: Pin<&mut Network>, input: u32, axis: i32, name: &str) -> Result<()>;
+        fn mark_output(self: Pin<&mut Network>, tensor: u32, name: &str) -> Result<()>;
+
+        fn add_input(self: Pin<&mut Network>, name: &str, dtype: DataType, shape: &[i64]) -> Result<u32>;
+        /// # Safety
+        /// `bytes` must hold the whole tensor and outlive the network.
+        unsafe fn add_constant(self: Pin<&mut Network>, dtype: DataType, shape: &[i64], bytes: &[u8]) -> Result<u32>;
+        fn add_identity(self: Pin<&mut Network>, x: u32) -> Result<u32>;
+        fn add_cast(self: Pin<&mut Network>, x: u32, to: DataType) -> Result<u32>;
+        fn add_shape(self: Pin<&mut Network>, x: u32) -> Result<u32>;
+        fn add_iota(self: Pin<&mut Network>, length: i64) -> Result<u32>;
+        fn add_assertion(self: Pin<&mut Network>, condition: u32, message: &str) -> Result<()>;
+        fn add_transpose(self: Pin<&mut Network>, x: u32, order: &[i64]) -> Result<u32>;
+        fn add_reshape(self: Pin<&mut Network>, x: u32, shape: &[i64], zero_copies: bool) -> Result<u32>;
+        fn add_slice(
+            self: Pin<&mut Network>,
+            x: u32,
+            start: &[i64],
+            size: &[i64],
+            step: &[i64],
+            mode: SampleMode,
+        ) -> Result<u32>;
+        fn add_concat(self: Pin<&mut Network>, parts: &[u32], axis: i32) -> Result<u32>;
+        fn add_gather(self: Pin<&mut Network>, x: u32, indices: u32, axis: i32, elements: bool) -> Result<u32>;
+        fn add_scatter(self: Pin<&mut Network>, x: u32, indices: u32, updates: u32, axis: i32) -> Result<u32>;
+        fn add_non_zero(self: Pin<&mut Network>, x: u32) -> Result<u32>;
+        fn add_activation(self: Pin<&mut Network>, x: u32, op: Activation) -> Result<u32>;
+        fn add_unary(self: Pin<&mut Network>, x: u32, op: Unary) -> Result<u32>;
+        fn add_element_wise(self: Pin<&mut Network>, a: u32, b: u32, op: ElementWise) -> Result<u32>;
+        fn add_select(self: Pin<&mut Network>, condition: u32, yes: u32, no: u32) -> Result<u32>;
+        fn add_reduce(self: Pin<&mut Network>, x: u32, op: Reduce, axes: u32, keep: bool) -> Result<u32>;
+        fn add_cumulative_sum(self: Pin<&mut Network>, x: u32, axis: u32) -> Result<u32>;
+        /// Returns the values; the indices are the next tensor.
+        fn add_top_k(self: Pin<&mut Network>, x: u32, largest: bool, k: i32, axes: u32) -> Result<u32>;
+        fn add_softmax(self: Pin<&mut Network>, x: u32, axes: u32) -> Result<u32>;
+        fn add_normalization(
+            self: Pin<&mut Network>,
+            x: u32,
+            scale: u32,
+            bias: u32,
+            axes: u32,
+            eps: f32,
+        ) -> Result<u32>;
+        fn add_matmul(self: Pin<&mut Network>, a: u32, b: u32, transpose_b: bool) -> Result<u32>;
+        fn add_convolution(
+            self: Pin<&mut Network>,
+            x: u32,
+            filter: u32,
+            channels: i64,
+            groups: i64,
+            window: &Window,
+            transposed: bool,
+        ) -> Result<u32>;
+        fn add_pooling(self: Pin<&mut Network>, x: u32, max: bool, window: &Window, count_padding: bool)
+        -> Result<u32>;
+        fn add_resize(
+            self: Pin<&mut Network>,
+            x: u32,
+            shape: u32,
+            mode: Interpolation,
+            map: Coordinates,
+        ) -> Result<u32>;
+        fn add_grid_sample(
+            self: Pin<&mut Network>,
+            x: u32,
+            grid: u32,
+            mode: Interpolation,
+            outside: SampleMode,
+            align_corners: bool,
+        ) -> Result<u32>;
+        /// `mask` holds at most one tensor.
+        fn add_attention(self: Pin<&mut Network>, q: u32, k: u32, v: u32, mask: &[u32], causal: bool) -> Result<u32>;
+        fn add_quantize(self: Pin<&mut Network>, x: u32, scale: u32, axis: i32, to: DataType) -> Result<u32>;
+        fn add_dequantize(self: Pin<&mut Network>, x: u32, scale: u32, axis: i32, to: DataType) -> Result<u32>;
+
+        fn add_conditional(self: Pin<&mut Network>, condition: u32) -> Result<u32>;
+        fn add_branch_input(self: Pin<&mut Network>, conditional: u32, x: u32) -> Result<u32>;
+        fn add_branch_output(self: Pin<&mut Network>, conditional: u32, yes: u32, no: u32) -> Result<u32>;
+        fn add_loop(self: Pin<&mut Network>) -> Result<u32>;
+        fn add_trip_limit(self: Pin<&mut Network>, in_loop: u32, limit: u32, kind: TripLimit) -> Result<()>;
+        fn add_recurrence(self: Pin<&mut Network>, in_loop: u32, initial: u32) -> Result<u32>;
+        fn add_loop_output(self: Pin<&mut Network>, in_loop: u32, x: u32, kind: LoopOutput) -> Result<u32>;
+
+        fn add_profile(self: Pin<&mut Network>, ranges: &[ShapeRange]) -> Result<()>;
+        fn build(self: Pin<&mut Network>, settings: &BuildSettings, callbacks: &Callbacks) -> Result<()>;
+    }
+
+    unsafe extern "C++" {
+        type Engine;
+        fn ports(self: &Engine) -> Vec<Port>;
+        fn profile_count(self: &Engine) -> i32;
+        fn profile(self: &Engine, index: i32) -> Result<Vec<ShapeRange>>;
+        /// # Safety
+        /// `stream` must be a stream of the current CUDA context, which must be the engine's.
+        unsafe fn create_context(
+            self: &Engine,
+            profile: i32,
+            stream: usize,
+            specialize_eagerly: bool,
+        ) -> Result<UniquePtr<Context>>;
+
+        /// Keeps its engine alive. Ports are numbered as in `Engine::ports`.
+        type Context;
+        fn set_input_shape(self: Pin<&mut Context>, port: usize, shape: &[i64]) -> Result<()>;
+        /// Has -1 for a size that depends on data, until a run has found it.
+        fn shape(self: Pin<&mut Context>, port: usize) -> Result<Vec<i64>>;
+        fn max_output_bytes(self: Pin<&mut Context>, port: usize) -> Result<i64>;
+        fn set_buffer(self: Pin<&mut Context>, port: usize, address: u64, bytes: usize) -> Result<()>;
+        /// # Safety
+        /// Every port's buffer must be large enough for its shape, and stay allocated until `stream` has finished.
+        unsafe fn enqueue(self: Pin<&mut Context>, stream: usize) -> Result<()>;
+    }
+}

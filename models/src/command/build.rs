@@ -1,0 +1,107 @@
+//! `trtsmith build`.
+
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use trtsmith::{BuildOptions, Dim, DimRange};
+use trtsmith_models::{Model, Precision, Recorded};
+
+use crate::{Library, model};
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// The model
+    model: Model,
+    /// A safetensors file, a folder, a sharded index, or hf:OWNER/NAME
+    #[arg(short, long)]
+    weights: PathBuf,
+    /// The arithmetic inside the model
+    #[arg(short, long, value_enum, default_value_t)]
+    precision: Precision,
+    /// The range of one dim, or its only value
+    #[arg(long = "dim", value_name = "NAME=MIN:OPT:MAX|NAME=N", value_parser = parse_dim)]
+    dims: Vec<(String, DimRange)>,
+    /// TensorRT-RTX's target compute capabilities, such as 86,89 [default: 8.0 and later]
+    #[arg(long = "arch", value_delimiter = ',', value_name = "LIST")]
+    architectures: Vec<u32>,
+    /// The most scratch memory that a layer may use, in MiB
+    #[arg(long, value_name = "MIB")]
+    workspace: Option<u32>,
+    /// From 0 to 5 [default: 3]
+    #[arg(long, value_name = "LEVEL")]
+    optimization_level: Option<u8>,
+    /// The plan to write; FILE.json is written beside it
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+fn parse_dim(text: &str) -> Result<(String, DimRange)> {
+    const FORMS: &str = "write NAME=MIN:OPT:MAX or NAME=N";
+    let (name, range) = text.split_once('=').context(FORMS)?;
+    match range.split(':').map(|number| number.trim().parse()).collect::<Result<Vec<usize>, _>>().context(FORMS)?[..] {
+        [only] => Ok((name.trim().into(), DimRange { min: only, opt: only, max: only })),
+        [min, opt, max] => Ok((name.trim().into(), DimRange { min, opt, max })),
+        _ => bail!(FORMS),
+    }
+}
+
+impl Build {
+    pub fn run(self, library: &Library, out: &mut impl Write) -> Result<()> {
+        let start = Instant::now();
+        model::check_distinct(&self.output, &self.weights)?;
+        let is_checkpoint = self.output.extension().is_some_and(|extension| extension == "safetensors");
+        ensure!(!is_checkpoint, "a plan is not a safetensors file; name it something like model.plan");
+        // Opening TensorRT takes about as long as reading a checkpoint.
+        let (trt, recorded) = std::thread::scope(|scope| {
+            let loading = scope.spawn(|| library.load());
+            let recorded = model::record(self.model, &self.weights, self.precision);
+            (loading.join().expect("loading does not panic"), recorded)
+        });
+        let (Recorded { graph, mut profile }, trt) = (recorded?, trt?);
+        for (index, (name, range)) in self.dims.iter().enumerate() {
+            ensure!(self.dims[..index].iter().all(|(earlier, _)| earlier != name), "--dim {name} is given twice");
+            profile = profile.dim(Dim::named(name), range.min..=range.max, range.opt);
+        }
+
+        let (model, precision) = (model::name(self.model), model::name(self.precision));
+        eprintln!("building {model} in {precision} for {profile} with {}", trt.release());
+        let mut options =
+            BuildOptions::from(profile).tf32(self.precision == Precision::Tf32).architectures(self.architectures);
+        options = options
+            .label("model", model)
+            .label("precision", precision)
+            .label("weights", self.weights.to_string_lossy());
+        if let Some(mebibytes) = self.workspace {
+            options = options.workspace_bytes((mebibytes as usize) << 20);
+        }
+        if let Some(level) = self.optimization_level {
+            options = options.optimization_level(level);
+        }
+        let bar =
+            ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")?);
+        let built = trt.build_file(&graph, watched(options, &bar)?, &self.output);
+        bar.finish_and_clear();
+        let size = HumanBytes(built?.plan_bytes());
+        Ok(writeln!(out, "wrote {} ({size}) in {:.1} s", self.output.display(), start.elapsed().as_secs_f32())?)
+    }
+}
+
+/// Shows progress, and turns the first interrupt into a cancellation, which leaves no partial file.
+fn watched(options: BuildOptions, bar: &ProgressBar) -> Result<BuildOptions> {
+    static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+    ctrlc::set_handler(|| match INTERRUPTED.swap(true, Ordering::Relaxed) {
+        false => eprintln!("cancelling; interrupt again to stop at once"),
+        true => std::process::exit(1),
+    })?;
+    bar.enable_steady_tick(Duration::from_millis(100));
+    let bar = bar.clone();
+    Ok(options.on_progress(move |progress| {
+        bar.set_message(format!("{} {}/{}", progress.phase, progress.done, progress.total));
+        if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }))
+}

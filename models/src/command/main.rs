@@ -1,0 +1,85 @@
+//! The `trtsmith` command.
+
+mod build;
+mod doctor;
+mod inspect;
+mod model;
+mod run;
+mod setup;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+use trtsmith::TensorRt;
+
+/// Build TensorRT plans from safetensors checkpoints, and run them.
+#[derive(Parser)]
+#[command(name = "trtsmith", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    library: Library,
+    /// Show TensorRT's log; twice for all of it
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Install TensorRT-RTX into the user's cache folder, with pip
+    Setup(setup::Setup),
+    /// Report TensorRT, the driver and the GPU, and whether they fit together
+    Doctor,
+    /// Build a model into a plan
+    Build(build::Build),
+    /// Run a plan on the GPU, or a model on the CPU
+    Run(run::Run),
+    /// Print a plan's inputs, outputs, profiles and origin
+    Inspect {
+        /// The plan's file
+        plan: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct Library {
+    /// TensorRT's library or its folder [default: search, starting with TRTSMITH_TENSORRT]
+    #[arg(long, global = true, value_name = "PATH")]
+    tensorrt: Option<PathBuf>,
+}
+
+impl Library {
+    fn load(&self) -> trtsmith::Result<TensorRt> {
+        self.tensorrt.as_ref().map_or_else(TensorRt::load, TensorRt::load_from)
+    }
+}
+
+fn main() -> ExitCode {
+    let Arguments { command, library, verbose } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            return u8::from(error.use_stderr()).into();
+        }
+    };
+    let level = [Level::INFO, Level::DEBUG, Level::TRACE][usize::from(verbose).min(2)];
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_writer(std::io::stderr)
+        .without_time()
+        .with_target(verbose > 0)
+        .init();
+
+    let out = &mut std::io::stdout();
+    let outcome = match command {
+        Command::Setup(setup) => setup.run(out),
+        Command::Doctor => doctor::run(&library, out),
+        Command::Build(build) => build.run(&library, out),
+        Command::Run(run) => run.run(&library, out),
+        Command::Inspect { plan } => inspect::run(&plan, &library, out),
+    };
+    outcome.inspect_err(|error| eprintln!("error: {error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

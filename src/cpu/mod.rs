@@ -1,0 +1,142 @@
+//! Evaluating a graph on the CPU.
+
+mod gemm;
+mod strided;
+mod window;
+
+pub(crate) use gemm::{Matrix, multiply_into};
+use rayon::prelude::*;
+pub(crate) use strided::{Walk, broadcast_strides, copy_strided, permuted, strides, update, zip};
+pub(crate) use window::Patches;
+
+use crate::dim::Bindings;
+use crate::graph::{Block, Node, ValueId};
+use crate::{Dim, Error, Graph, HostTensor, Inputs, Outputs, Result, Shape};
+
+/// The fewest elements worth handing to another thread.
+pub(crate) const GRAIN: usize = 1 << 15;
+
+/// Calls `work` with the position and contents of each chunk, in parallel if there are several.
+pub(crate) fn for_chunks<T: Send>(values: &mut [T], size: usize, work: &(dyn Fn(usize, &mut [T]) + Sync)) {
+    match values.len() {
+        0 => {}
+        count if count <= size => work(0, values),
+        _ => {
+            let chunks = values.par_chunks_mut(size).with_min_len(GRAIN.div_ceil(size));
+            chunks.enumerate().for_each(|(index, chunk)| work(index * size, chunk));
+        }
+    }
+}
+
+/// A shape as three sizes: the axes before `axis` together, that axis, and those after it together.
+pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
+    [shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product()]
+}
+
+pub(crate) fn evaluate(graph: &Graph, inputs: &Inputs) -> Result<Outputs> {
+    let (arguments, sizes) = graph.signature.bind(inputs)?;
+    let mut evaluator = Evaluator { graph, sizes, values: vec![None; graph.values.len()] };
+    let results = evaluator.run(&graph.body, arguments.into_iter().cloned().collect())?;
+    Ok(graph.outputs().iter().map(|port| port.name.as_str()).zip(results).collect())
+}
+
+struct Evaluator<'g> {
+    graph: &'g Graph,
+    sizes: Bindings,
+    values: Vec<Option<HostTensor>>,
+}
+
+impl<'g> Evaluator<'g> {
+    fn get(&self, id: ValueId) -> HostTensor {
+        let value = self.values[id].as_ref().or(self.graph.values[id].constant.as_ref());
+        value.expect("a value lives until its last use").clone()
+    }
+
+    fn run(&mut self, block: &'g Block, arguments: Vec<HostTensor>) -> Result<Vec<HostTensor>> {
+        block.parameters.iter().zip(arguments).for_each(|(&id, argument)| self.values[id] = Some(argument));
+        for node in &block.nodes {
+            self.run_node(node).map_err(|error| match error {
+                Error::Network(_) => error,
+                other => self.graph.blame(node, other),
+            })?;
+        }
+        let results = block.results.iter().map(|&id| self.get(id)).collect();
+        let own = block.results.iter().filter(|&&id| self.graph.values[id].block == block.serial);
+        own.for_each(|&id| self.values[id] = None);
+        Ok(results)
+    }
+
+    fn run_node(&mut self, node: &'g Node) -> Result<()> {
+        let inputs = node.inputs.iter().map(|&id| self.get(id)).collect();
+        // Letting go first allows a primitive to write over its input.
+        if node.blocks.is_empty() {
+            self.release(node);
+        }
+        let types: Vec<_> = node.outputs.iter().map(|&id| &self.graph.values[id].ty).collect();
+        let mut step = Step { evaluator: self, node, inputs };
+        let outputs = if types.iter().all(|ty| ty.shape.with(&step.evaluator.sizes).has_no_elements())
+            && !node.primitive.finds_size()
+        {
+            types.iter().map(|ty| HostTensor::zeros(ty.dtype, &step.sizes(&ty.shape)?)).collect::<Result<_>>()?
+        } else {
+            node.primitive.eval(&mut step)?
+        };
+        self.release(node);
+
+        for ((&id, ty), output) in node.outputs.iter().zip(types).zip(outputs) {
+            let (expected, actual) = (ty.shape.with(&self.sizes), Shape::from(output.shape()));
+            if expected != actual {
+                return Err(Error::Tensor(format!("trtsmith inferred the shape {expected} but computed {actual}")));
+            }
+            self.values[id] = Some(output.cast(ty.dtype));
+        }
+        Ok(())
+    }
+
+    fn release(&mut self, node: &Node) {
+        node.last_uses.iter().for_each(|&id| self.values[id] = None);
+    }
+}
+
+/// What a primitive sees while it is evaluated.
+pub(crate) struct Step<'a, 'g> {
+    evaluator: &'a mut Evaluator<'g>,
+    node: &'g Node,
+    pub inputs: Vec<HostTensor>,
+}
+
+impl Step<'_, '_> {
+    /// Takes the first `N` inputs.
+    pub fn take<const N: usize>(&mut self) -> [HostTensor; N] {
+        std::array::from_fn(|_| self.inputs.remove(0))
+    }
+
+    /// Takes the first `N` inputs, as f32 or i64.
+    pub fn widened<const N: usize>(&mut self) -> [HostTensor; N] {
+        self.take().map(HostTensor::widened)
+    }
+
+    pub fn value(&self, dim: Dim) -> Result<i64> {
+        dim.with(&self.evaluator.sizes).value().ok_or_else(|| Error::Tensor(format!("the size {dim} overflows")))
+    }
+
+    pub fn sizes(&self, shape: &Shape) -> Result<Vec<usize>> {
+        let shape = shape.with(&self.evaluator.sizes);
+        let sizes = shape.fixed().filter(|_| shape.iter().map(|dim| dim.max(1)).product::<Dim>().fault().is_none());
+        sizes.ok_or_else(|| Error::Tensor(format!("the shape {shape} is too large")))
+    }
+
+    pub fn output_shape(&self, output: usize) -> Result<Vec<usize>> {
+        self.sizes(&self.evaluator.graph.values[self.node.outputs[output]].ty.shape)
+    }
+
+    /// Gives a data-dependent size its value.
+    pub fn found(&mut self, size: Dim, value: usize) -> Result<()> {
+        self.evaluator.sizes.extend(size.as_symbol().map(|symbol| (symbol, value as i64)));
+        self.evaluator.graph.signature.check_guards(&self.evaluator.sizes).map_err(Error::Tensor)
+    }
+
+    pub fn run_block(&mut self, index: usize, arguments: Vec<HostTensor>) -> Result<Vec<HostTensor>> {
+        self.evaluator.run(&self.node.blocks[index], arguments)
+    }
+}

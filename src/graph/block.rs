@@ -1,0 +1,60 @@
+//! Nodes in running order, and the lifetimes of their values.
+
+use std::collections::BTreeSet;
+use std::panic::Location;
+
+use super::{Primitive, Value, ValueId};
+
+pub(crate) struct Node {
+    pub primitive: Box<dyn Primitive>,
+    /// The scopes and the primitive's name, joined by slashes.
+    pub name: String,
+    pub location: &'static Location<'static>,
+    pub inputs: Vec<ValueId>,
+    pub outputs: Vec<ValueId>,
+    /// Branches, a loop's body, or a definition in other layers.
+    pub blocks: Vec<Block>,
+    /// The values that no later node of the block needs.
+    pub last_uses: Vec<ValueId>,
+}
+
+#[derive(Default)]
+pub(crate) struct Block {
+    pub serial: usize,
+    pub parameters: Vec<ValueId>,
+    pub nodes: Vec<Node>,
+    pub results: Vec<ValueId>,
+    /// The values of enclosing blocks that it reads, other than constants.
+    pub captures: Vec<ValueId>,
+}
+
+impl Block {
+    /// Drops the nodes that no result needs, and fills in `last_uses` and `captures`.
+    pub(super) fn prune(&mut self, values: &[Value]) {
+        let mut needed: BTreeSet<ValueId> = self.results.iter().copied().collect();
+        let mut kept = Vec::new();
+        while let Some(mut node) = self.nodes.pop() {
+            if !node.primitive.finds_size() && !node.outputs.iter().any(|output| needed.contains(output)) {
+                continue;
+            }
+            node.blocks.iter_mut().for_each(|block| block.prune(values));
+            let captures = node.blocks.iter().flat_map(|block| &block.captures);
+            for &value in node.inputs.iter().chain(captures) {
+                if needed.insert(value) && values[value].block == self.serial {
+                    node.last_uses.push(value);
+                }
+            }
+            kept.push(node);
+        }
+        kept.reverse();
+        self.nodes = kept;
+        needed.retain(|&value| values[value].block != self.serial && values[value].constant.is_none());
+        self.captures = needed.into_iter().collect();
+    }
+
+    /// Every node, with those of inner blocks.
+    pub fn all_nodes(&self) -> Vec<&Node> {
+        let inner = self.nodes.iter().flat_map(|node| &node.blocks).flat_map(Block::all_nodes);
+        self.nodes.iter().chain(inner).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! What every kind of node provides.
+
+use super::{Handle, Network, Tensor, TensorType};
+use crate::cpu::Step;
+use crate::tensorrt::{Lowering, Site, Wire};
+use crate::{Dim, Element, HostTensor, Result};
+
+/// The types of a node's outputs, or what is wrong with its operands.
+pub(crate) type Rule = Result<Vec<TensorType>, String>;
+
+/// A layer with its own shape rule, CPU evaluation and lowering.
+///
+/// `eval` and `lower` may return a wider type than `infer` declared; it is then cast down. Neither is called when
+/// every output is known to be empty.
+pub(crate) trait Primitive: Send + Sync + 'static {
+    fn name(&self) -> &'static str;
+
+    /// The sizes among its attributes, so that poison in them is noticed.
+    fn sizes(&self) -> Vec<Dim> {
+        Vec::new()
+    }
+
+    /// Whether it gives a data-dependent size its value, and so must run even if its output is unused.
+    fn finds_size(&self) -> bool {
+        false
+    }
+
+    /// Whether it takes `i8` and `u8` operands as they are. Others get `i32`, which every TensorRT layer supports.
+    fn lowers_bytes(&self) -> bool {
+        false
+    }
+
+    fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule;
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>>;
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>>;
+}
+
+/// A faster way to run a layer that is defined by other layers. Returning `None` uses the definition.
+pub(crate) trait Shortcut: Send + Sync + 'static {
+    fn name(&self) -> &'static str;
+
+    fn eval(&self, _step: &mut Step) -> Result<Option<HostTensor>> {
+        Ok(None)
+    }
+
+    fn lower(&self, _cx: &Lowering, _site: &Site) -> Result<Option<Wire>> {
+        Ok(None)
+    }
+}
+
+struct Defined<S> {
+    shortcut: S,
+    output: TensorType,
+}
+
+impl<S: Shortcut> Primitive for Defined<S> {
+    fn name(&self) -> &'static str {
+        self.shortcut.name()
+    }
+
+    fn infer(&self, _: &Network, _: &[TensorType]) -> Rule {
+        Ok(vec![self.output.clone()])
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        self.shortcut.eval(step)?.map_or_else(|| step.run_block(0, Vec::new()), |output| Ok(vec![output]))
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        self.shortcut.lower(cx, site)?.map_or_else(|| cx.block(&site.blocks[0], &[]), |output| Ok(vec![output]))
+    }
+}
+
+impl Network {
+    /// Adds a layer that computes `definition`, and whose shortcut is given `inputs`.
+    pub(crate) fn define<'n, T: Element>(
+        &'n self,
+        shortcut: impl Shortcut,
+        inputs: &[Handle<'n>],
+        definition: impl FnOnce() -> Tensor<'n, T>,
+    ) -> Tensor<'n, T> {
+        let Some((block, mut types)) = self.record_block(&[], |_| vec![definition().handle]) else {
+            return self.poisoned();
+        };
+        self.add_with_blocks(Defined { shortcut, output: types.remove(0) }, inputs, vec![block])
+    }
+}

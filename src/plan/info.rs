@@ -1,0 +1,137 @@
+//! A plan's companion: all that can be known about it without a GPU.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::atomic::{self, Replacement};
+use crate::dim::list;
+use crate::graph::Signature;
+use crate::{Error, Port, Profile, Release, Result};
+
+const FORMAT: u32 = 1;
+
+/// What built a plan, and for what.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// trtsmith's version.
+    pub trtsmith: String,
+    /// The release that built it, and the only one that loads it.
+    pub tensorrt: Release,
+    /// The GPU that it was built on, unless it is portable.
+    pub gpu: Option<String>,
+    /// The compute capabilities that were asked for, if any.
+    pub architectures: Vec<u32>,
+    /// Whether TF32 was allowed.
+    pub tf32: bool,
+    /// What [`BuildOptions::label`](crate::BuildOptions::label) was given.
+    pub labels: BTreeMap<String, String>,
+}
+
+/// The contents of a plan's companion.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlanInfo {
+    format: u32,
+    plan_bytes: u64,
+    plan_blake3: String,
+    origin: Origin,
+    #[serde(flatten)]
+    pub(crate) signature: Signature,
+    profiles: Vec<Profile>,
+}
+
+impl PlanInfo {
+    pub(crate) fn new(origin: Origin, signature: Signature, profiles: Vec<Profile>, plan: &blake3::Hasher) -> PlanInfo {
+        let (plan_bytes, plan_blake3) = (plan.count(), plan.finalize().to_string());
+        PlanInfo { format: FORMAT, plan_bytes, plan_blake3, origin, signature, profiles }
+    }
+
+    pub(super) fn path_beside(plan: &Path) -> PathBuf {
+        let mut name = plan.as_os_str().to_owned();
+        name.push(".json");
+        name.into()
+    }
+
+    /// Reads the companion of the plan at `plan`, without reading the plan.
+    pub fn load(plan: impl AsRef<Path>) -> Result<PlanInfo> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let path = PlanInfo::path_beside(plan.as_ref());
+        match crate::json::read::<Versioned>(&path)?.format {
+            FORMAT => crate::json::read(&path),
+            other => Err(Error::file(&path, format!("it has format {other}, and this trtsmith reads format {FORMAT}"))),
+        }
+    }
+
+    pub(super) fn check_describes(&self, bytes: &[u8], plan: &Path) -> Result<()> {
+        let problem = match bytes.len() as u64 {
+            length if length != self.plan_bytes => format!("it has {length} bytes, not the {}", self.plan_bytes),
+            _ if blake3::hash(bytes).to_string() != self.plan_blake3 => "it does not have the hash".into(),
+            _ => return Ok(()),
+        };
+        let companion = PlanInfo::path_beside(plan);
+        let advice = "It is damaged or was replaced: rebuild it, or remove a companion that is out of date";
+        Err(Error::file(plan, format!("{problem} that {} records. {advice}", companion.display())))
+    }
+
+    /// Puts a written plan and this companion in place together.
+    pub(crate) fn commit_with(&self, plan: Replacement, path: &Path) -> Result<()> {
+        let path = PlanInfo::path_beside(path);
+        let mut companion = Replacement::of(&path)?;
+        let text = serde_json::to_string_pretty(self).map_err(|error| Error::file(&path, error))? + "\n";
+        std::io::Write::write_all(&mut companion, text.as_bytes()).map_err(|error| Error::file(&path, error))?;
+        atomic::commit([plan, companion])
+    }
+
+    /// The inputs, with their symbolic shapes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.signature.inputs
+    }
+
+    /// The outputs, with their symbolic shapes.
+    pub fn outputs(&self) -> &[Port] {
+        &self.signature.outputs
+    }
+
+    /// The profiles, in TensorRT's order.
+    pub fn profiles(&self) -> &[Profile] {
+        &self.profiles
+    }
+
+    /// What built the plan.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// The plan's size.
+    pub fn plan_bytes(&self) -> u64 {
+        self.plan_bytes
+    }
+}
+
+/// One fact a line, as `trtsmith inspect` prints it.
+impl fmt::Display for PlanInfo {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let mut line = |label: &str, value: &dyn fmt::Display| writeln!(f, "{label:<10} {value}");
+        self.inputs().iter().try_for_each(|port| line("input", port))?;
+        self.outputs().iter().try_for_each(|port| line("output", port))?;
+        for (index, profile) in self.profiles.iter().enumerate().filter(|(_, profile)| profile.ranges().count() > 0) {
+            line(&format!("profile {index}"), profile)?;
+        }
+        let Origin { trtsmith, tensorrt, gpu, architectures, tf32, labels } = &self.origin;
+        labels.iter().try_for_each(|(key, value)| line(key, value))?;
+        line("built by", &format_args!("trtsmith {trtsmith} with {tensorrt}"))?;
+        match gpu {
+            Some(gpu) => line("built for", gpu)?,
+            None if architectures.is_empty() => line("built for", &"compute capability 8.0 and later")?,
+            None => line("built for", &format_args!("the compute capabilities {}", list(architectures)))?,
+        }
+        line("tf32", &if *tf32 { "allowed" } else { "off" })?;
+        line("plan", &format_args!("{} bytes, blake3 {}", self.plan_bytes, self.plan_blake3))
+    }
+}

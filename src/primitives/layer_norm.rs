@@ -1,0 +1,55 @@
+//! Normalising the trailing axes to zero mean and unit variance.
+
+use super::prelude::*;
+
+impl<T: Float> Tensor<'_, T> {
+    /// Layer norm with its parameters as tensors. It normalises as many trailing axes as `scale` has, in f32.
+    #[track_caller]
+    pub fn layer_norm_with(self, scale: Self, bias: Self, eps: f64) -> Self {
+        self.network().add(LayerNorm { eps }, &[self.handle, scale.handle, bias.handle])
+    }
+}
+
+struct LayerNorm {
+    eps: f64,
+}
+
+impl Primitive for LayerNorm {
+    fn name(&self) -> &'static str {
+        "normalize"
+    }
+
+    fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
+        let [x, scale, bias] = [0, 1, 2].map(|input| &inputs[input].shape);
+        if scale.is_empty() || scale.len() > x.len() {
+            return Err(format!("the scale must have from 1 to {} axes", x.len()));
+        }
+        if !(0.0..f32::MAX.into()).contains(&self.eps) {
+            return Err(format!("eps must be finite and not negative, but it is {}", self.eps));
+        }
+        net.same_shape(&x[x.len() - scale.len()..], scale, "the trailing axes and the scale")?;
+        net.same_shape(scale, bias, "the scale and the bias")?;
+        Ok(vec![inputs[0].clone()])
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        let ([x, scale, bias], shape) = (step.widened(), step.output_shape(0)?);
+        let (mut values, scale, bias) = (x.into_values::<f32>(), scale.values::<f32>(), bias.values::<f32>());
+        cpu::for_chunks(&mut values, scale.len(), &|_, row| {
+            let average = |f: &dyn Fn(f64) -> f64| row.iter().map(|&x| f(x.into())).sum::<f64>() / row.len() as f64;
+            let mean = average(&|x| x);
+            let factor = (average(&|x| (x - mean).powi(2)) + self.eps).sqrt().recip();
+            for ((x, scale), bias) in row.iter_mut().zip(scale).zip(bias) {
+                *x = ((f64::from(*x) - mean) * factor) as f32 * scale + bias;
+            }
+        });
+        Ok(vec![HostTensor::new(shape, values)])
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let [x, scale, bias] = [0, 1, 2].map(|input| cx.accumulating(site.inputs[input]));
+        let [x, scale, bias] = cx.align([x?, scale?, bias?])?;
+        let mask = (x.rank - site.inputs[1].rank..x.rank).map(|axis| 1 << axis).sum();
+        Ok(vec![cx.add(|net| net.add_normalization(x.id, scale.id, bias.id, mask, self.eps as f32))?])
+    }
+}

@@ -1,0 +1,121 @@
+//! Padding: TensorRT's slice layer, reading outside the tensor.
+
+use super::prelude::*;
+use crate::with_element;
+
+/// What [`Tensor::pad_with`] puts outside the tensor, shown for `1 2 3`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pad {
+    /// `1 1 | 1 2 3 | 3 3`
+    Edge,
+    /// `3 2 | 1 2 3 | 2 1`
+    Reflect,
+    /// `2 3 | 1 2 3 | 1 2`
+    Wrap,
+}
+
+/// # Padding
+impl<'n, T: Element> Tensor<'n, T> {
+    /// Adds `value` before and after one axis. A negative amount crops.
+    ///
+    /// ```
+    /// # use trtsmith::{*, ndarray::array};
+    /// let net = Network::new();
+    /// let x = net.input::<i32>("x", [3]);
+    /// net.output("zeros", x.pad(0, 1, 2, 0));
+    /// net.output("mirror", x.pad_with(0, 1, 2, Pad::Reflect));
+    /// let mut out = net.finish()?.eval(&Inputs::new().with("x", array![1, 2, 3]))?;
+    /// assert_eq!(out.take::<i32>("zeros")?, array![0, 1, 2, 3, 0, 0].into_dyn());
+    /// assert_eq!(out.take::<i32>("mirror")?, array![2, 1, 2, 3, 2, 1].into_dyn());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn pad(self, axis: isize, before: impl Into<Dim>, after: impl Into<Dim>, value: impl Operand<'n, T>) -> Self {
+        let padding = Padding { axis, before: before.into(), after: after.into(), mode: None };
+        self.network().add(padding, &[self.handle, value.into_tensor(self.network()).handle])
+    }
+
+    /// Extends one axis with the tensor's own elements, by any amount. A negative amount crops.
+    #[track_caller]
+    pub fn pad_with(self, axis: isize, before: impl Into<Dim>, after: impl Into<Dim>, mode: Pad) -> Self {
+        self.apply(Padding { axis, before: before.into(), after: after.into(), mode: Some(mode) })
+    }
+}
+
+struct Padding {
+    axis: isize,
+    before: Dim,
+    after: Dim,
+    /// `None` fills with the second input.
+    mode: Option<Pad>,
+}
+
+impl Padding {
+    fn source(&self, position: i64, length: i64) -> Option<usize> {
+        let source = match self.mode {
+            None => Some(position).filter(|position| (0..length).contains(position))?,
+            Some(Pad::Edge) => position.clamp(0, length - 1),
+            Some(Pad::Wrap) => position.rem_euclid(length),
+            Some(Pad::Reflect) => length - 1 - (position.rem_euclid((2 * length - 2).max(1)) - length + 1).abs(),
+        };
+        Some(source as usize)
+    }
+}
+
+impl Primitive for Padding {
+    fn name(&self) -> &'static str {
+        "pad"
+    }
+
+    fn sizes(&self) -> Vec<Dim> {
+        vec![self.before, self.after]
+    }
+
+    fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
+        let (axis, shape) = (resolve_axis(self.axis, inputs[0].shape.len())?, &inputs[0].shape);
+        match inputs.get(1) {
+            Some(value) if !value.shape.is_empty() => return Err("the value to pad with must have no axes".into()),
+            Some(_) => {}
+            None => {
+                net.require(Fact::at_most(1, shape[axis]), || format!("axis {axis} must have elements to pad with"))?
+            }
+        }
+        Ok(vec![inputs[0].with_shape(shape.with_size(axis, shape[axis] + self.before + self.after))])
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        let (x, shape, before) = (&step.inputs[0], step.output_shape(0)?, step.value(self.before)?);
+        let axis = checked_axis(self.axis, shape.len());
+        let [_, length, inner] = cpu::around(x.shape(), axis);
+        with_element!(x.dtype(), T => {
+            let (source, mut output) = (x.values::<T>(), zeroed::<T>(&shape)?);
+            let value = step.inputs.get(1).map_or(T::default(), |value| value.values()[0]);
+            cpu::for_chunks(&mut output, shape[axis] * inner, &|start, block| {
+                let source = &source[start / shape[axis] * length..];
+                for (position, row) in (-before..).zip(block.chunks_mut(inner)) {
+                    match self.source(position, length as i64) {
+                        Some(at) => row.copy_from_slice(&source[at * inner..][..inner]),
+                        None => row.fill(value),
+                    }
+                }
+            });
+            Ok(vec![HostTensor::new(shape, output)])
+        })
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let (x, size, value) = (site.inputs[0], &site.output().shape, site.inputs.get(1).copied());
+        let (axis, origin) = (checked_axis(self.axis, x.rank), Shape::from(vec![0; x.rank]));
+        if let Some(value) = value.filter(|_| site.shape(0).has_no_elements()) {
+            let value = cx.insert_axes(value, 0, x.rank)?;
+            return Ok(vec![cx.slice(value, &origin, size, &vec![0; x.rank], sys::SampleMode::Strict, None)?]);
+        }
+        let mode = match self.mode {
+            None => sys::SampleMode::Fill,
+            Some(Pad::Edge) => sys::SampleMode::Clamp,
+            Some(Pad::Reflect) => sys::SampleMode::Reflect,
+            Some(Pad::Wrap) => sys::SampleMode::Wrap,
+        };
+        Ok(vec![cx.slice(x, &origin.with_size(axis, -self.before), size, &vec![1; x.rank], mode, value)?])
+    }
+}

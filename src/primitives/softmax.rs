@@ -1,0 +1,51 @@
+//! Softmax along one axis.
+
+use super::prelude::*;
+
+impl<T: Float> Tensor<'_, T> {
+    /// `exp(x) / sum(exp(x))` along `axis`, computed in f32.
+    #[track_caller]
+    pub fn softmax(self, axis: isize) -> Self {
+        self.apply(Softmax(axis))
+    }
+
+    /// The logarithm of [`softmax`](Tensor::softmax), without its underflow.
+    #[track_caller]
+    pub fn log_softmax(self, axis: isize) -> Self {
+        self.in_f32("log_softmax", |x| {
+            let shifted = x - x.max_keepdim(axis);
+            shifted - shifted.exp().sum_keepdim(axis).log()
+        })
+    }
+}
+
+struct Softmax(isize);
+
+impl Primitive for Softmax {
+    fn name(&self) -> &'static str {
+        "softmax"
+    }
+
+    fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
+        resolve_axis(self.0, inputs[0].shape.len())?;
+        Ok(inputs.to_vec())
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        let ([x], shape) = (step.widened(), step.output_shape(0)?);
+        let [outer, length, inner] = cpu::around(&shape, checked_axis(self.0, shape.len()));
+        let mut values = cpu::permuted(x.reshaped([outer, length, inner]), &[0, 2, 1])?.into_values::<f32>();
+        cpu::for_chunks(&mut values, length, &|_, row| {
+            let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+            row.iter_mut().for_each(|value| *value = (*value - largest).exp());
+            let total = row.iter().copied().map(f64::from).sum::<f64>() as f32;
+            row.iter_mut().for_each(|value| *value /= total);
+        });
+        Ok(vec![cpu::permuted(HostTensor::new([outer, inner, length], values), &[0, 2, 1])?.reshaped(shape)])
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let x = cx.accumulating(site.inputs[0])?;
+        Ok(vec![cx.add(|net| net.add_softmax(x.id, 1 << checked_axis(self.0, x.rank)))?])
+    }
+}

@@ -1,0 +1,100 @@
+//! The largest or smallest few elements.
+
+use std::cmp::Ordering;
+
+use rayon::prelude::*;
+
+use super::binary::Arithmetic;
+use super::prelude::*;
+
+/// TensorRT's limit on `k`.
+const MAX_K: usize = 3840;
+
+impl<'n, T: Number> Tensor<'n, T> {
+    /// The `k` largest elements along `axis`, largest first, and their positions. Ties go to the earlier position.
+    ///
+    /// ```
+    /// # use trtsmith::{*, ndarray::array};
+    /// let net = Network::new();
+    /// let (values, positions) = net.input::<f32>("x", [4]).top_k(0, 2);
+    /// net.output("values", values);
+    /// net.output("positions", positions);
+    /// let mut out = net.finish()?.eval(&Inputs::new().with("x", array![1f32, 9.0, 4.0, 9.0]))?;
+    /// assert_eq!(out.take::<i64>("positions")?, array![1, 3].into_dyn());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn top_k(self, axis: isize, k: usize) -> (Self, Tensor<'n, i64>) {
+        self.extreme_k("top_k", axis, TopK { k, largest: true })
+    }
+
+    /// As [`top_k`](Tensor::top_k), for the smallest elements.
+    #[track_caller]
+    pub fn bottom_k(self, axis: isize, k: usize) -> (Self, Tensor<'n, i64>) {
+        self.extreme_k("bottom_k", axis, TopK { k, largest: false })
+    }
+
+    #[track_caller]
+    fn extreme_k(self, name: &str, axis: isize, primitive: TopK) -> (Self, Tensor<'n, i64>) {
+        self.compose(name, &[], || {
+            let (k, length) = (primitive.k, self.shape()[self.axis(axis)?]);
+            let message = || format!("k = {k} must not exceed the length {length} of axis {axis}");
+            self.network().require(Fact::at_most(k, length), message)?;
+            let (values, positions): (Self, Tensor<i64>) = self.move_axis(axis, -1).apply(primitive);
+            Ok((values.move_axis(-1, axis), positions.move_axis(-1, axis)))
+        })
+    }
+}
+
+/// Works along the last axis.
+struct TopK {
+    k: usize,
+    largest: bool,
+}
+
+impl TopK {
+    fn pick<T: Arithmetic>(&self, x: &HostTensor, shape: &[usize]) -> Vec<HostTensor> {
+        let rows = x.values::<T>().par_chunks(x.shape()[shape.len() - 1]).flat_map_iter(|row| {
+            let mut entries: Vec<(T, i64)> = row.iter().copied().zip(0..).collect();
+            // As in PyTorch, NaN is the largest value.
+            let ascending = |a: T, b: T| a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+            let order = |a: &(T, i64), b: &(T, i64)| -> Ordering {
+                (if self.largest { ascending(b.0, a.0) } else { ascending(a.0, b.0) }).then(a.1.cmp(&b.1))
+            };
+            entries.select_nth_unstable_by(self.k - 1, order);
+            entries.truncate(self.k);
+            entries.sort_unstable_by(order);
+            entries
+        });
+        let (values, positions): (Vec<T>, Vec<i64>) = rows.unzip();
+        vec![HostTensor::new(shape, values), HostTensor::new(shape, positions)]
+    }
+}
+
+impl Primitive for TopK {
+    fn name(&self) -> &'static str {
+        "sort"
+    }
+
+    fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
+        let shape = inputs[0].shape.with_size(inputs[0].shape.len() - 1, self.k);
+        Ok(vec![inputs[0].with_shape(&shape), TensorType::new(DType::I64, shape)])
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        let ([x], shape) = (step.widened(), step.output_shape(0)?);
+        Ok(if x.dtype().is_float() { self.pick::<f32>(&x, &shape) } else { self.pick::<i64>(&x, &shape) })
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        if self.k > MAX_K {
+            return Err(cx.unsupported(format_args!("a top-k with k = {}; its limit is {MAX_K}", self.k)));
+        }
+        // TensorRT's layer takes neither one axis nor more than four.
+        let (&length, leading) = site.shape(0).split_last().expect("it has an axis");
+        let rows = cx.reshape(site.inputs[0], &(leading.iter().product::<Dim>(), length).into())?;
+        let values = cx.add(|net| net.add_top_k(rows.id, self.largest, self.k as i32, 1 << 1))?;
+        let positions = cx.cast(cx.wire(values.id + 1)?, DType::I64)?;
+        [values, positions].into_iter().map(|wire| cx.reshape(wire, &site.output().shape)).collect()
+    }
+}

@@ -1,0 +1,191 @@
+//! Functions of one element.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::ops::{Neg, Not};
+
+use super::prelude::*;
+
+#[derive(Clone, Copy)]
+enum Layer {
+    Unary(sys::Unary),
+    Activation(sys::Activation),
+}
+
+/// A function on floats, with its TensorRT layer. It is computed in f32 whatever the type.
+struct Function {
+    name: &'static str,
+    layer: Layer,
+    eval: fn(HostTensor) -> HostTensor,
+}
+
+fn map_in_place<T: Element>(mut x: HostTensor, f: impl Fn(T) -> T + Sync) -> HostTensor {
+    let Some(values) = x.values_mut::<T>() else { return x.map(f) };
+    cpu::for_chunks(values, cpu::GRAIN, &|_, chunk| chunk.iter_mut().for_each(|value| *value = f(*value)));
+    x
+}
+
+macro_rules! functions {
+    ($($name:ident $kind:ident::$layer:ident $eval:expr, $doc:literal;)*) => {
+        /// # Functions of each element
+        impl<T: Float> Tensor<'_, T> {$(
+            #[doc = $doc]
+            #[track_caller]
+            pub fn $name(self) -> Self {
+                self.apply(Function::$name())
+            }
+        )*}
+
+        impl Function {$(
+            fn $name() -> Function {
+                let (name, layer) = (stringify!($name), Layer::$kind(sys::$kind::$layer));
+                Function { name, layer, eval: |x| map_in_place::<f32>(x, $eval) }
+            }
+        )*}
+    };
+}
+
+functions! {
+    exp Unary::Exp f32::exp, "`e` to the power of each element.";
+    log Unary::Log f32::ln, "The natural logarithm.";
+    sqrt Unary::Sqrt f32::sqrt, "The square root.";
+    recip Unary::Recip f32::recip, "`1 / x`.";
+    sin Unary::Sin f32::sin, "The sine.";
+    cos Unary::Cos f32::cos, "The cosine.";
+    tan Unary::Tan f32::tan, "The tangent.";
+    sinh Unary::Sinh f32::sinh, "The hyperbolic sine.";
+    cosh Unary::Cosh f32::cosh, "The hyperbolic cosine.";
+    asin Unary::Asin f32::asin, "The inverse sine.";
+    acos Unary::Acos f32::acos, "The inverse cosine.";
+    atan Unary::Atan f32::atan, "The inverse tangent.";
+    asinh Unary::Asinh libm::asinhf, "The inverse hyperbolic sine.";
+    acosh Unary::Acosh libm::acoshf, "The inverse hyperbolic cosine.";
+    atanh Unary::Atanh libm::atanhf, "The inverse hyperbolic tangent.";
+    ceil Unary::Ceil f32::ceil, "Rounds up.";
+    floor Unary::Floor f32::floor, "Rounds down.";
+    round Unary::Round f32::round_ties_even, "Rounds to the nearest integer, and halves to the even one.";
+    erf Unary::Erf libm::erff, "The error function.";
+    tanh Activation::Tanh f32::tanh, "The hyperbolic tangent.";
+    sigmoid Activation::Sigmoid |x| 1.0 / (1.0 + (-x).exp()), "`1 / (1 + exp(-x))`.";
+    gelu Activation::GeluErf |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2)), "GELU in its exact form.";
+    gelu_tanh Activation::GeluTanh gelu_tanh, "GELU in its tanh approximation.";
+}
+
+fn gelu_tanh(x: f32) -> f32 {
+    0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)).tanh())
+}
+
+impl<'n, T: Float> Tensor<'n, T> {
+    /// Whether each element is NaN.
+    #[track_caller]
+    pub fn is_nan(self) -> Tensor<'n, bool> {
+        self.apply(Exact::IsNan)
+    }
+
+    /// Whether each element is infinite.
+    #[track_caller]
+    pub fn is_inf(self) -> Tensor<'n, bool> {
+        self.apply(Exact::IsInf)
+    }
+}
+
+impl<T: Number> Tensor<'_, T> {
+    /// The absolute value.
+    #[track_caller]
+    pub fn abs(self) -> Self {
+        self.apply(Exact::Abs)
+    }
+
+    /// `max(x, 0)`.
+    #[track_caller]
+    pub fn relu(self) -> Self {
+        self.apply(Exact::Relu)
+    }
+}
+
+impl<T: Number> Neg for Tensor<'_, T> {
+    type Output = Self;
+    #[track_caller]
+    fn neg(self) -> Self {
+        self.apply(Exact::Neg)
+    }
+}
+
+impl Not for Tensor<'_, bool> {
+    type Output = Self;
+    #[track_caller]
+    fn not(self) -> Self {
+        self.apply(Exact::Not)
+    }
+}
+
+impl Primitive for Function {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
+        Ok(inputs.to_vec())
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        Ok(step.widened::<1>().map(self.eval).into())
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let x = cx.accumulating(site.inputs[0])?;
+        Ok(vec![match self.layer {
+            Layer::Unary(op) => cx.unary(op, x)?,
+            Layer::Activation(op) => cx.add(|net| net.add_activation(x.id, op))?,
+        }])
+    }
+}
+
+/// The functions that never round.
+#[derive(Clone, Copy)]
+enum Exact {
+    Abs,
+    Neg,
+    Relu,
+    Not,
+    IsNan,
+    IsInf,
+}
+
+impl Primitive for Exact {
+    fn name(&self) -> &'static str {
+        ["abs", "neg", "relu", "not", "is_nan", "is_inf"][*self as usize]
+    }
+
+    fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
+        let dtype = if matches!(self, Exact::IsNan | Exact::IsInf) { DType::Bool } else { inputs[0].dtype };
+        Ok(vec![TensorType::new(dtype, &inputs[0].shape)])
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
+        let [x] = step.widened();
+        Ok(vec![match (self, x.dtype().is_float()) {
+            (Exact::Abs, true) => map_in_place(x, f32::abs),
+            (Exact::Abs, false) => map_in_place(x, i64::wrapping_abs),
+            (Exact::Neg, true) => map_in_place(x, f32::neg),
+            (Exact::Neg, false) => map_in_place(x, i64::wrapping_neg),
+            (Exact::Relu, true) => map_in_place(x, |x: f32| if x < 0.0 { 0.0 } else { x }),
+            (Exact::Relu, false) => map_in_place(x, |x: i64| x.max(0)),
+            (Exact::Not, _) => x.map(|x: i64| x == 0),
+            (Exact::IsNan, _) => x.map(f32::is_nan),
+            (Exact::IsInf, _) => x.map(f32::is_infinite),
+        }])
+    }
+
+    fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let x = site.inputs[0];
+        Ok(vec![match self {
+            Exact::Abs => cx.wrap(cx.unary(sys::Unary::Abs, x)?, site.output().dtype)?,
+            Exact::Neg => cx.wrap(cx.unary(sys::Unary::Neg, x)?, site.output().dtype)?,
+            Exact::Relu if x.dtype.is_float() => cx.add(|net| net.add_activation(x.id, sys::Activation::Relu))?,
+            Exact::Relu => cx.binary(sys::ElementWise::Max, x, cx.int(0, x)?)?,
+            Exact::Not => cx.unary(sys::Unary::Not, x)?,
+            Exact::IsNan => cx.unary(sys::Unary::IsNan, cx.accumulating(x)?)?,
+            Exact::IsInf => cx.unary(sys::Unary::IsInf, cx.accumulating(x)?)?,
+        }])
+    }
+}

@@ -1,0 +1,168 @@
+//! From a graph to a plan's bytes.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use trtsmith_sys as sys;
+
+use super::profile::fixed_symbols;
+use super::{BuildOptions, Lowering, Progress, TensorRt, on_deep_stack};
+use crate::atomic::Replacement;
+use crate::dim::Bindings;
+use crate::plan::Origin;
+use crate::{Error, Gpu, Graph, Plan, PlanInfo, Port, Profile, Result};
+
+thread_local! {
+    /// TensorRT only warns when shapes are invalid at one end of a profile. Each build has a thread of its own.
+    static BAD_PROFILE: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+pub(super) fn note_warning(message: String) {
+    if message.contains("not self-consistent") {
+        BAD_PROFILE.set(Some(message));
+    }
+}
+
+impl TensorRt {
+    /// Builds a plan in memory. TensorRT-RTX needs no GPU for this.
+    pub fn build(&self, graph: &Graph, options: impl Into<BuildOptions>) -> Result<Plan> {
+        let mut bytes = Vec::new();
+        let info = self.build_into(graph, options, &mut bytes)?;
+        Ok(Plan::new(bytes, info))
+    }
+
+    /// Builds a plan straight into a file, with its companion, as [`Plan::save`] would write them.
+    ///
+    /// This holds one copy of the weights less than [`build`](TensorRt::build).
+    pub fn build_file(
+        &self,
+        graph: &Graph,
+        options: impl Into<BuildOptions>,
+        path: impl AsRef<Path>,
+    ) -> Result<PlanInfo> {
+        let mut file = Replacement::of(path.as_ref())?;
+        let info = self.build_into(graph, options, &mut file)?;
+        info.commit_with(file, path.as_ref())?;
+        Ok(info)
+    }
+
+    /// Builds a plan into any writer. After an error, what was written is not a plan.
+    pub fn build_into(
+        &self,
+        graph: &Graph,
+        options: impl Into<BuildOptions>,
+        writer: &mut (dyn Write + Send),
+    ) -> Result<PlanInfo> {
+        let mut options = options.into();
+        if options.profiles.is_empty() {
+            options.profiles.push(Profile::new());
+        }
+        let settings = options.settings(self.release)?;
+        options.profiles.iter().try_for_each(|profile| profile.check(graph))?;
+        let fixed = fixed_symbols(&options.profiles);
+        let dynamic = Vec::from_iter(graph.inputs().iter().filter(|port| port.shape.with(&fixed).fixed().is_none()));
+        if dynamic.is_empty() {
+            options.profiles.truncate(1);
+        }
+        let gpu = (!self.release.capabilities().portable_plans).then(Gpu::first).transpose()?;
+
+        let state = State { writer, hasher: blake3::Hasher::new(), totals: HashMap::new(), stop: None };
+        let observer = Observer { options: &options, state: Mutex::new(state) };
+        let built = on_deep_stack(graph.values.len(), || {
+            let lowering = Lowering::new(self.api.create_network()?, graph, &options, self.release, fixed)?;
+            for profile in options.profiles.iter().filter(|_| !dynamic.is_empty()) {
+                let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));
+                lowering.call(|net| net.add_profile(&ranges))?;
+            }
+            let built = lowering.call(|net| net.build(&settings, &sys::Callbacks(&observer)));
+            let failure = built.err().map(|error| error.to_string()).or(BAD_PROFILE.take());
+            failure.map_or(Ok(()), |message| Err(lowering.trace_back(message)))
+        });
+
+        let State { hasher, stop, .. } = observer.state.into_inner().unwrap_or_else(PoisonError::into_inner);
+        match stop {
+            Some(Stop::Panic(panic)) => resume_unwind(panic),
+            Some(Stop::Error(error)) => return Err(error),
+            None => built?,
+        }
+        let BuildOptions { profiles, tf32, architectures, labels, .. } = options;
+        let (trtsmith, gpu) = (env!("CARGO_PKG_VERSION").into(), gpu.map(|gpu| gpu.to_string()));
+        let origin = Origin { trtsmith, tensorrt: self.release, gpu, architectures, tf32, labels };
+        Ok(PlanInfo::new(origin, graph.signature.clone(), profiles, &hasher))
+    }
+}
+
+fn shape_range(port: &Port, points: &[Bindings; 3]) -> sys::ShapeRange {
+    let [min, opt, max] =
+        points.each_ref().map(|point| port.shape.with(point).iter().map(|dim| dim.value().unwrap_or(-1)).collect());
+    sys::ShapeRange { input: port.name.clone(), min, opt, max }
+}
+
+enum Stop {
+    Error(Error),
+    Panic(Box<dyn Any + Send>),
+}
+
+struct State<'a> {
+    writer: &'a mut (dyn Write + Send),
+    hasher: blake3::Hasher,
+    totals: HashMap<String, usize>,
+    stop: Option<Stop>,
+}
+
+struct Observer<'a, 'w> {
+    options: &'a BuildOptions,
+    state: Mutex<State<'w>>,
+}
+
+impl<'w> Observer<'_, 'w> {
+    fn state(&self) -> MutexGuard<'_, State<'w>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Runs the user's code, whose panic must not unwind through C++. Returns whether the build may go on.
+    fn guarded(&self, work: impl FnOnce(&mut State) -> Result<()>) -> bool {
+        let mut state = self.state();
+        if state.stop.is_none() {
+            state.stop = catch_unwind(AssertUnwindSafe(|| work(&mut state)))
+                .map_or_else(|panic| Some(Stop::Panic(panic)), |outcome| outcome.err().map(Stop::Error));
+        }
+        state.stop.is_none()
+    }
+
+    fn report(&self, phase: &str, done: usize) -> bool {
+        self.guarded(|state| {
+            let total = state.totals.get(phase).copied().unwrap_or(0);
+            let progress = Progress { phase, done: done.min(total), total };
+            let cancels = self.options.monitor.as_ref().is_some_and(|monitor| monitor(progress).is_break());
+            if cancels { Err(Error::Cancelled) } else { Ok(()) }
+        })
+    }
+}
+
+impl sys::Observer for Observer<'_, '_> {
+    fn phase_started(&self, phase: &str, steps: i32) {
+        self.state().totals.insert(phase.to_owned(), steps.max(0) as usize);
+        self.report(phase, 0);
+    }
+
+    fn step_finished(&self, phase: &str, step: i32) -> bool {
+        self.report(phase, step.max(0) as usize + 1)
+    }
+
+    fn phase_finished(&self, phase: &str) {
+        self.report(phase, usize::MAX);
+    }
+
+    fn write(&self, bytes: &[u8]) -> bool {
+        self.guarded(|state| {
+            let (_, written) = rayon::join(|| state.hasher.update(bytes), || state.writer.write_all(bytes));
+            written.map_err(|error| Error::TensorRt(format!("cannot write the plan: {error}")))
+        })
+    }
+}

@@ -1,0 +1,155 @@
+//! The small layers that lowerings are made of.
+
+use trtsmith_sys::{ElementWise, SampleMode, Unary};
+
+use super::{Lowering, Wire};
+use crate::element::Scalar;
+use crate::graph::TensorType;
+use crate::{DType, Dim, HostTensor, Result, Shape};
+
+impl Lowering<'_> {
+    pub fn constant(&self, data: HostTensor) -> Result<Wire> {
+        // TensorRT has no u8 constants, and takes i8 ones only as quantized weights.
+        self.exact_constant(if data.dtype().is_byte() { data.cast(DType::I32) } else { data })
+    }
+
+    pub fn exact_constant(&self, data: HostTensor) -> Result<Wire> {
+        let shape: Vec<i64> = data.shape().iter().map(|&size| size as i64).collect();
+        self.kept.borrow_mut().push(data.clone());
+        // SAFETY: the bytes are the whole tensor's, and `kept` shares them until after the network is dropped.
+        self.add(|net| unsafe { net.add_constant(data.dtype().into(), &shape, data.bytes()) })
+    }
+
+    /// A constant that broadcasts against `like`.
+    pub fn scalar(&self, value: Scalar, like: Wire) -> Result<Wire> {
+        self.constant(HostTensor::scalar(like.dtype, value).reshaped(vec![1; like.rank]))
+    }
+
+    pub fn int(&self, value: i64, like: Wire) -> Result<Wire> {
+        self.scalar(Scalar::Int(value), like)
+    }
+
+    pub fn fill(&self, ty: &TensorType, value: Scalar) -> Result<Wire> {
+        let rank = ty.shape.len();
+        let one = self.constant(HostTensor::scalar(ty.dtype, value).reshaped(vec![1; rank]))?;
+        self.slice(one, &vec![0; rank].into(), &ty.shape, &vec![0; rank], SampleMode::Strict, None)
+    }
+
+    /// Converts a value that `to` can hold, or a float to a narrower float.
+    pub fn cast(&self, x: Wire, to: DType) -> Result<Wire> {
+        if x.dtype == to {
+            return Ok(x);
+        }
+        // Bytes convert only to and from floats.
+        let is_direct = x.dtype == DType::F32 || to == DType::F32 || !(x.dtype.is_byte() || to.is_byte());
+        let x = if is_direct { x } else { self.cast(x, DType::F32)? };
+        self.add(|net| net.add_cast(x.id, to.into()))
+    }
+
+    pub fn widen_bytes(&self, x: Wire) -> Result<Wire> {
+        if x.dtype.is_byte() { self.cast(x, DType::I32) } else { Ok(x) }
+    }
+
+    /// A tensor of its own, in the type that crosses the edge of a branch or a loop.
+    pub fn boundary(&self, x: Wire) -> Result<Wire> {
+        let x = self.widen_bytes(x)?;
+        self.add(|net| net.add_identity(x.id))
+    }
+
+    /// Wraps a wider integer into the range of `dtype`, if that is a byte.
+    pub fn wrap(&self, x: Wire, dtype: DType) -> Result<Wire> {
+        if !dtype.is_byte() {
+            return Ok(x);
+        }
+        let shifted = self.binary(ElementWise::Sum, x, self.int(if dtype == DType::I8 { 128 } else { 0 }, x)?)?;
+        let turns = self.binary(ElementWise::FloorDiv, shifted, self.int(256, x)?)?;
+        let excess = self.binary(ElementWise::Prod, turns, self.int(256, x)?)?;
+        self.cast(self.binary(ElementWise::Sub, x, excess)?, DType::I32)
+    }
+
+    pub fn unary(&self, op: Unary, x: Wire) -> Result<Wire> {
+        self.add(|net| net.add_unary(x.id, op))
+    }
+
+    pub fn binary(&self, op: ElementWise, a: Wire, b: Wire) -> Result<Wire> {
+        let [a, b] = self.align([a, b])?;
+        self.add(|net| net.add_element_wise(a.id, b.id, op))
+    }
+
+    pub fn select(&self, condition: Wire, yes: Wire, no: Wire) -> Result<Wire> {
+        let [condition, yes, no] = self.align([condition, yes, no])?;
+        self.add(|net| net.add_select(condition.id, yes.id, no.id))
+    }
+
+    /// Adds leading axes until the ranks are equal, which TensorRT needs in order to broadcast.
+    pub fn align<const N: usize>(&self, mut wires: [Wire; N]) -> Result<[Wire; N]> {
+        let rank = wires.iter().map(|wire| wire.rank).max().unwrap_or(0);
+        for wire in &mut wires {
+            *wire = self.insert_axes(*wire, 0, rank - wire.rank)?;
+        }
+        Ok(wires)
+    }
+
+    /// Inserts `count` axes of size 1 before `axis`, with no need of shape tensors.
+    pub fn insert_axes(&self, x: Wire, axis: usize, count: usize) -> Result<Wire> {
+        if count == 0 {
+            return Ok(x);
+        }
+        let shape = [vec![0; x.rank], vec![1; count]].concat();
+        let appended = self.add(|net| net.add_reshape(x.id, &shape, true))?;
+        self.transpose(appended, &Vec::from_iter((0..axis).chain(x.rank..x.rank + count).chain(axis..x.rank)))
+    }
+
+    pub fn transpose(&self, x: Wire, order: &[usize]) -> Result<Wire> {
+        if order.is_sorted() {
+            return Ok(x);
+        }
+        let order: Vec<i64> = order.iter().map(|&axis| axis as i64).collect();
+        self.add(|net| net.add_transpose(x.id, &order))
+    }
+
+    pub fn reshape(&self, x: Wire, shape: &Shape) -> Result<Wire> {
+        let (sizes, tensor) = self.extent(shape)?;
+        let id = self.call(|net| net.add_reshape(x.id, &sizes, false))?;
+        self.with_inputs(id, [(1, tensor)])
+    }
+
+    pub fn slice(
+        &self,
+        x: Wire,
+        start: &Shape,
+        size: &Shape,
+        step: &[i64],
+        mode: SampleMode,
+        fill: Option<Wire>,
+    ) -> Result<Wire> {
+        if x.rank == 0 {
+            return Ok(x);
+        }
+        let ((starts, start_tensor), (sizes, size_tensor)) = (self.extent(start)?, self.extent(size)?);
+        let id = self.call(|net| net.add_slice(x.id, &starts, &sizes, step, mode))?;
+        self.with_inputs(id, [(1, start_tensor), (2, size_tensor), (4, fill)])
+    }
+
+    /// `length` positions of one axis of a tensor whose shape is `shape`.
+    pub fn narrow(&self, x: Wire, shape: &Shape, axis: usize, start: impl Into<Dim>, length: Dim) -> Result<Wire> {
+        let start = Shape::from(vec![0; x.rank]).with_size(axis, start);
+        self.slice(x, &start, &shape.with_size(axis, length), &vec![1; x.rank], SampleMode::Strict, None)
+    }
+
+    pub fn concat(&self, parts: &[Wire], axis: usize) -> Result<Wire> {
+        if let [only] = parts {
+            return Ok(*only);
+        }
+        let ids: Vec<u32> = parts.iter().map(|part| part.id).collect();
+        self.add(|net| net.add_concat(&ids, axis as i32))
+    }
+
+    /// Finishes the layer that makes `id` by setting those of its optional inputs that are present.
+    pub fn with_inputs<const N: usize>(&self, id: u32, inputs: [(i32, Option<Wire>); N]) -> Result<Wire> {
+        for (index, input) in inputs {
+            input.map(|input| self.call(|net| net.set_input(id, index, input.id))).transpose()?;
+        }
+        self.wire(id)
+    }
+}

@@ -1,0 +1,76 @@
+//! TensorRT's releases, and the one table of how they differ.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use trtsmith_sys::Abi;
+
+use crate::Gpu;
+
+pub(super) const SUPPORTED: &str = "TensorRT-RTX 1.5 to 1.7 and TensorRT 11";
+
+/// A release of TensorRT or of TensorRT-RTX, whose major version is 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Release {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+}
+
+/// What lowering and building may ask about the release.
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    /// f32 products round their operands to TF32 even with the flag cleared.
+    pub always_rounds_to_tf32: bool,
+    pub data_dependent_sizes: bool,
+    /// A plan is built for a list of architectures, with no GPU at hand.
+    pub portable_plans: bool,
+}
+
+impl Release {
+    pub(super) fn from_version(version: i32) -> Release {
+        // Before 10.0, the major version counted in thousands.
+        match version.unsigned_abs() {
+            version @ ..10_000 => Release { major: version / 1000, minor: version / 100 % 10, patch: version % 100 },
+            version => Release { major: version / 10_000, minor: version / 100 % 100, patch: version % 100 },
+        }
+    }
+
+    fn is_rtx(self) -> bool {
+        self.major == 1
+    }
+
+    pub(super) fn abi(self) -> Option<Abi> {
+        match (self.major, self.minor) {
+            (1, 5..=7) => Some(Abi::Rtx),
+            (11, _) => Some(Abi::V11),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn capabilities(self) -> Capabilities {
+        let rtx = self.is_rtx();
+        Capabilities { always_rounds_to_tf32: rtx, data_dependent_sizes: !rtx, portable_plans: rtx }
+    }
+
+    /// Why this release cannot run on `gpu`, if a reason is known.
+    pub fn refuses(self, gpu: &Gpu) -> Option<String> {
+        let reason = match gpu.compute_capability() {
+            ..75 => "it needs compute capability 7.5 or later",
+            90 if self.is_rtx() && self.minor >= 7 => {
+                "it refuses compute capability 9.0, which TensorRT-RTX 1.6 runs on"
+            }
+            _ if gpu.cuda_version() < (12, 0) => "it needs a driver for CUDA 12 or later",
+            _ => return None,
+        };
+        Some(format!("{self} cannot run on the {gpu}: {reason}"))
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Release { major, minor, patch } = self;
+        write!(f, "TensorRT{} {major}.{minor}.{patch}", if self.is_rtx() { "-RTX" } else { "" })
+    }
+}

@@ -1,0 +1,62 @@
+//! Running one graph in any of the three ways, and comparing results. Shared by the tests and the case runner.
+
+use anyhow::{Result, ensure};
+use trtsmith::{BuildOptions, DType, Graph, HostTensor, Inputs, Outputs, TensorRt};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Target {
+    /// Evaluate on the CPU
+    Cpu,
+    /// Build a plan, and compare TensorRT's shapes and types
+    Build,
+    /// Build a plan and run it
+    Gpu,
+}
+
+/// Runs a graph on one set of inputs. On the `Build` target it gives nothing.
+pub type Runner<'g> = Box<dyn FnMut(&Inputs) -> trtsmith::Result<Option<Outputs>> + 'g>;
+
+impl Target {
+    pub fn load(self, graph: &Graph, options: impl Into<BuildOptions>) -> trtsmith::Result<Runner<'_>> {
+        if self == Target::Cpu {
+            return Ok(Box::new(|inputs| graph.eval(inputs).map(Some)));
+        }
+        let trt = TensorRt::load()?;
+        let plan = trt.build(graph, options)?;
+        if self == Target::Build {
+            return Ok(Box::new(|inputs| graph.outputs_for(inputs).map(|_| None)));
+        }
+        let mut session = trt.engine(&plan)?.session()?;
+        Ok(Box::new(move |inputs| session.run(inputs).map(Some)))
+    }
+}
+
+/// A float passes if `|got - want| <= absolute + relative * |want|`. NaN equals NaN; other types must be equal.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tolerance {
+    pub absolute: f64,
+    pub relative: f64,
+}
+
+impl Tolerance {
+    pub fn check(self, got: &HostTensor, want: &HostTensor) -> Result<()> {
+        ensure!(got.dtype() == want.dtype() && got.shape() == want.shape(), "got {got}, but expected {want}");
+        if !want.dtype().is_float() {
+            ensure!(got == want, "got {got:?}, but expected {want:?}");
+            return Ok(());
+        }
+        let (got, want) = (got.cast(DType::F32), want.cast(DType::F32));
+        self.check_values(got.view::<f32>()?.iter().map(|&x| x.into()), want.view::<f32>()?.iter().map(|&x| x.into()))
+    }
+
+    pub fn check_values(self, got: impl Iterator<Item = f64>, want: impl Iterator<Item = f64>) -> Result<()> {
+        for (index, (got, want)) in got.zip(want).enumerate() {
+            let is_close = want.is_finite() && (got - want).abs() <= self.absolute + self.relative * want.abs();
+            ensure!(
+                is_close || got == want || (got.is_nan() && want.is_nan()),
+                "element {index} is {got}, but should be {want}"
+            );
+        }
+        Ok(())
+    }
+}
