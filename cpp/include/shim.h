@@ -54,7 +54,6 @@ public:
     virtual Id add_concat(Ids parts, int32_t axis) = 0;
     virtual Id add_gather(Id x, Id indices, int32_t axis, bool elements) = 0;
     virtual Id add_scatter(Id x, Id indices, Id updates, int32_t axis) = 0;
-    virtual Id add_non_zero(Id x) = 0;
     virtual Id add_activation(Id x, Activation op) = 0;
     virtual Id add_unary(Id x, Unary op) = 0;
     virtual Id add_element_wise(Id a, Id b, ElementWise op) = 0;

@@ -137,7 +137,6 @@ public:
         layer.setAxis(axis);
         return output(&layer);
     }
-    Id add_non_zero(Id x) override { return output(net_->addNonZero(tensor(x), nv::DataType::kINT64)); }
     Id add_activation(Id x, Activation op) override {
         return output(net_->addActivation(tensor(x), nv::ActivationType(op)));
     }

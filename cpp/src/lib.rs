@@ -266,7 +266,6 @@ mod ffi {
         fn add_concat(self: Pin<&mut Network>, parts: &[u32], axis: i32) -> Result<u32>;
         fn add_gather(self: Pin<&mut Network>, x: u32, indices: u32, axis: i32, elements: bool) -> Result<u32>;
         fn add_scatter(self: Pin<&mut Network>, x: u32, indices: u32, updates: u32, axis: i32) -> Result<u32>;
-        fn add_non_zero(self: Pin<&mut Network>, x: u32) -> Result<u32>;
         fn add_activation(self: Pin<&mut Network>, x: u32, op: Activation) -> Result<u32>;
         fn add_unary(self: Pin<&mut Network>, x: u32, op: Unary) -> Result<u32>;
         fn add_element_wise(self: Pin<&mut Network>, a: u32, b: u32, op: ElementWise) -> Result<u32>;

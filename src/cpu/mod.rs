@@ -131,8 +131,8 @@ impl Step<'_, '_> {
     }
 
     /// Gives a data-dependent size its value.
-    pub fn found(&mut self, size: Dim, value: usize) -> Result<()> {
-        self.evaluator.sizes.extend(size.as_symbol().map(|symbol| (symbol, value as i64)));
+    pub fn found(&mut self, size: Dim, value: i64) -> Result<()> {
+        self.evaluator.sizes.extend(size.as_symbol().map(|symbol| (symbol, value)));
         self.evaluator.graph.signature.check_guards(&self.evaluator.sizes).map_err(Error::Tensor)
     }
 

@@ -120,7 +120,7 @@ impl<T: Float> Tensor<'_, T> {
         })
     }
 
-    fn convolve(self, filter: Self, bias: Option<Self>, options: &Conv, transposed: bool) -> Result<Self, String> {
+    fn convolve(self, mut filter: Self, bias: Option<Self>, options: &Conv, transposed: bool) -> Result<Self, String> {
         let axes = spatial_axes(&self.shape())?;
         let sizes = filter.shape().fixed().filter(|sizes| sizes.len() == axes + 2);
         let sizes = sizes.ok_or(format!("the filter must have {} axes of fixed size", axes + 2))?;
@@ -139,6 +139,16 @@ impl<T: Float> Tensor<'_, T> {
             false => (Dim::from(sizes[1]) * options.groups, options.per_group(sizes[0].into(), "output")?),
         };
         self.network().same_size(self.shape()[1], expected, "the channels of the input and the filter")?;
+        // TensorRT-RTX cannot both stride and dilate a transposed convolution, so the gaps go into the filter.
+        if transposed && window.stride.iter().any(|&stride| stride > 1) {
+            for spatial in 0..axes {
+                let (axis, gap, span) = (spatial as isize + 2, window.dilation[spatial] - 1, window.span(spatial));
+                if gap > 0 {
+                    filter = filter.unsqueeze(axis + 1).pad(axis + 1, 0, gap, 0).flatten(axis, axis + 1).narrow(axis, 0, span);
+                    (window.size[spatial], window.dilation[spatial]) = (span, 1);
+                }
+            }
+        }
         let operands = Vec::from_iter([self, filter].into_iter().chain(bias).map(|operand| operand.handle));
         let output_padding = transposed.then_some(extra);
         Ok(self

@@ -162,6 +162,11 @@ impl Primitive for Gather {
             let (origin, size) = (vec![0; data.rank].into(), site.shape(1).with_size(self.axis, length));
             data = cx.slice(data, &origin, &size, &vec![1; data.rank], sys::SampleMode::Strict, None)?;
         }
+        // TensorRT refuses to gather from an empty axis.
+        if cx.may_be_zero(length) {
+            let shape = if self.elements { site.shape(1).with_size(self.axis, length) } else { site.shape(0).clone() };
+            data = cx.extend(data, &shape, self.axis, 1.into())?;
+        }
         let picked = cx.add(|net| net.add_gather(data.id, indices.id, self.axis as i32, self.elements))?;
         let Some(mut valid) = valid else { return Ok(vec![picked]) };
         if !self.elements {

@@ -5,13 +5,28 @@ use super::prelude::*;
 impl<'n, T: Element> Tensor<'n, T> {
     /// `torch.nonzero`: one row for each non-zero element, in order, holding its position on each axis.
     ///
-    /// The number of rows is a new symbol, which later layers can use like any size. TensorRT-RTX cannot build sizes
-    /// that depend on data; there, use [`nonzero_padded`](Tensor::nonzero_padded).
+    /// The number of rows is a new symbol, which later layers can use like any size. The GPU must stop to tell the
+    /// host that number; [`nonzero_padded`](Tensor::nonzero_padded) avoids this.
+    ///
+    /// ```
+    /// # use trtsmith::{*, ndarray::array};
+    /// let net = Network::new();
+    /// let x = net.input::<f32>("x", [4]);
+    /// net.output("positive", x.gather_nd(x.gt(0).nonzero(), 0));
+    /// let mut out = net.finish()?.eval(&Inputs::new().with("x", array![3f32, -1.0, 0.0, 5.0]))?;
+    /// assert_eq!(out.take::<f32>("positive")?, array![3.0, 5.0].into_dyn());
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn nonzero(self) -> Tensor<'n, i64> {
         self.compose("nonzero", &[], || {
-            let count = Dim::found(&format!("nonzero#{}", self.network().next_id()), self.shape().volume());
-            Ok(self.cast::<bool>().apply(NonZero { count }))
+            // TensorRT-RTX cannot build its own non-zero layer, but it can cut a tensor at a computed length.
+            let (net, most) = (self.network(), self.shape().volume());
+            let (padded, _) = self.nonzero_padded(most);
+            // Counted after the scatter, which stops TensorRT from treating everything before it as a shape.
+            let count = padded.index(1, 0).gt(-1).cast::<i64>().sum(0);
+            let size = Dim::found(&format!("nonzero#{}", net.next_id()), most);
+            Ok(net.add(KeepRows(size), &[padded.handle, count.handle]))
         })
     }
 
@@ -21,7 +36,9 @@ impl<'n, T: Element> Tensor<'n, T> {
     pub fn nonzero_padded(self, rows: impl Into<Dim>) -> (Tensor<'n, i64>, Tensor<'n, i64>) {
         let (rows, net, shape) = (rows.into(), self.network(), self.shape());
         self.compose("nonzero_padded", &[&rows], || {
-            NonZero::check(&shape)?;
+            if shape.is_empty() {
+                return Err("the tensor must have at least one axis".into());
+            }
             let hits = self.cast::<bool>().flatten(0, -1);
             let slots = hits.select(hits.cast::<i64>().cumsum(0) - 1, rows);
             let flat = net.full([rows], -1).scatter(0, slots, net.arange(shape.volume()));
@@ -32,19 +49,12 @@ impl<'n, T: Element> Tensor<'n, T> {
     }
 }
 
-struct NonZero {
-    count: Dim,
-}
+/// Keeps as many rows of its first input as its second says, and gives that number to a symbol.
+struct KeepRows(Dim);
 
-impl NonZero {
-    fn check(shape: &Shape) -> Result<(), String> {
-        if shape.is_empty() { Err("the tensor must have at least one axis".into()) } else { Ok(()) }
-    }
-}
-
-impl Primitive for NonZero {
+impl Primitive for KeepRows {
     fn name(&self) -> &'static str {
-        "find"
+        "keep_rows"
     }
 
     fn finds_size(&self) -> bool {
@@ -52,26 +62,17 @@ impl Primitive for NonZero {
     }
 
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
-        NonZero::check(&inputs[0].shape)?;
-        Ok(vec![TensorType::new(DType::I64, (self.count, inputs[0].shape.len()))])
+        Ok(vec![inputs[0].with_shape(inputs[0].shape.with_size(0, self.0))])
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
-        let [x] = step.take();
-        let (shape, strides) = (x.shape(), cpu::strides(x.shape()));
-        let hits = (0..).zip(x.values::<bool>()).filter_map(|(flat, &hit)| hit.then_some(flat));
-        let row = |flat: i64| strides.iter().zip(shape).map(move |(&stride, &size)| flat / stride as i64 % size as i64);
-        let positions: Vec<i64> = hits.flat_map(row).collect();
-        step.found(self.count, positions.len() / shape.len())?;
-        Ok(vec![HostTensor::new([positions.len() / shape.len(), shape.len()], positions)])
+        let [rows, count] = step.take();
+        step.found(self.0, count.values()[0])?;
+        Ok(vec![cpu::copy_strided(&rows, &step.output_shape(0)?, 0, cpu::strides(rows.shape()))?])
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        if !cx.capabilities.data_dependent_sizes {
-            return Err(cx.unsupported("a size that depends on data; use `nonzero_padded`"));
-        }
-        let columns = cx.add(|net| net.add_non_zero(site.inputs[0].id))?;
-        cx.bind(self.count, columns, 1)?;
-        Ok(vec![cx.transpose(columns, &[1, 0])?])
+        cx.bind(self.0, cx.insert_axes(site.inputs[1], 0, 1)?);
+        Ok(vec![cx.narrow(site.inputs[0], site.shape(0), 0, 0, self.0)?])
     }
 }

@@ -95,9 +95,12 @@ impl Primitive for Rescale {
         let scale = cx.constant(HostTensor::new(Vec::from_iter(axis.map(|_| values.len())), values))?;
         // The float side is always f32, as a scale in f16 would not be the scale that was given.
         let x = cx.cast(x, if self.to == DType::I8 { DType::F32 } else { DType::I8 })?;
-        Ok(vec![cx.add(|net| match self.to {
-            DType::I8 => net.add_quantize(x.id, scale.id, axis.unwrap_or(-1), sys::DataType::I8),
-            _ => net.add_dequantize(x.id, scale.id, axis.unwrap_or(-1), sys::DataType::F32),
-        })?])
+        let rescale = |x: Wire| {
+            cx.add(|net| match self.to {
+                DType::I8 => net.add_quantize(x.id, scale.id, axis.unwrap_or(-1), sys::DataType::I8),
+                _ => net.add_dequantize(x.id, scale.id, axis.unwrap_or(-1), sys::DataType::F32),
+            })
+        };
+        Ok(vec![cx.with_rank(x, site.shape(0), 1, rescale)?])
     }
 }

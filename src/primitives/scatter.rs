@@ -101,14 +101,15 @@ impl Primitive for Scatter {
         if site.shape(1).has_no_elements() {
             return Ok(vec![data]);
         }
-        // Indices out of range write to a spare position, which is then cut off.
+        // Indices out of range write to a spare position, which is then cut off. TensorRT-RTX also wants the axis to
+        // be as long as that of the updates.
         let (indices, valid) = lower_indices(cx, site, shape[axis], shape[axis])?;
-        if valid.is_some() {
-            let spare = cx.fill(&TensorType::new(data.dtype, shape.with_size(axis, 1)), Scalar::Int(0))?;
-            data = cx.concat(&[data, spare], axis)?;
+        let spare = (site.shape(1)[axis] - shape[axis]).max(i64::from(valid.is_some()));
+        if spare != 0 {
+            data = cx.extend(data, shape, axis, spare)?;
         }
         let written = cx.add(|net| net.add_scatter(data.id, indices.id, site.inputs[2].id, axis as i32))?;
-        Ok(vec![if valid.is_some() { cx.narrow(written, shape, axis, 0, shape[axis])? } else { written }])
+        Ok(vec![if spare != 0 { cx.narrow(written, shape, axis, 0, shape[axis])? } else { written }])
     }
 }
 

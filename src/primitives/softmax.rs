@@ -46,6 +46,7 @@ impl Primitive for Softmax {
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         let x = cx.accumulating(site.inputs[0])?;
-        Ok(vec![cx.add(|net| net.add_softmax(x.id, 1 << checked_axis(self.0, x.rank)))?])
+        let from_end = x.rank - checked_axis(self.0, x.rank);
+        Ok(vec![cx.with_rank(x, site.shape(0), 2, |x| cx.add(|net| net.add_softmax(x.id, 1 << (x.rank - from_end))))?])
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
 use trtsmith_sys as sys;
 
@@ -74,6 +74,9 @@ impl TensorRt {
         let state = State { writer, hasher: blake3::Hasher::new(), totals: HashMap::new(), stop: None };
         let observer = Observer { options: &options, state: Mutex::new(state) };
         let built = on_deep_stack(graph.values.len(), || {
+            // TensorRT-RTX keeps one list of target architectures for the whole process.
+            static TARGETS: RwLock<()> = RwLock::new(());
+            let _turn = if options.architectures.is_empty() { (Some(TARGETS.read()), None) } else { (None, Some(TARGETS.write())) };
             let lowering = Lowering::new(self.api.create_network()?, graph, &options, self.release, fixed)?;
             for profile in options.profiles.iter().filter(|_| !dynamic.is_empty()) {
                 let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));

@@ -57,7 +57,7 @@ impl Profile {
     }
 
     /// The symbols' values at the least, the tuned and the greatest sizes.
-    pub(super) fn points(&self) -> [Bindings; 3] {
+    pub(crate) fn points(&self) -> [Bindings; 3] {
         let at = |pick: fn(DimRange) -> usize| {
             self.ranges().map(|(name, range)| (Symbol::named(name), pick(range) as i64)).collect()
         };

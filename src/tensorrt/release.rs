@@ -23,7 +23,6 @@ pub struct Release {
 pub(crate) struct Capabilities {
     /// f32 products round their operands to TF32 even with the flag cleared.
     pub always_rounds_to_tf32: bool,
-    pub data_dependent_sizes: bool,
     /// A plan is built for a list of architectures, with no GPU at hand.
     pub portable_plans: bool,
 }
@@ -51,7 +50,7 @@ impl Release {
 
     pub(crate) fn capabilities(self) -> Capabilities {
         let rtx = self.is_rtx();
-        Capabilities { always_rounds_to_tf32: rtx, data_dependent_sizes: !rtx, portable_plans: rtx }
+        Capabilities { always_rounds_to_tf32: rtx, portable_plans: rtx }
     }
 
     /// Why this release cannot run on `gpu`, if a reason is known.

@@ -72,11 +72,20 @@ impl Lowering<'_> {
     }
 
     pub fn binary(&self, op: ElementWise, a: Wire, b: Wire) -> Result<Wire> {
+        // TensorRT-RTX turns `x & false` into a broadcast of a boolean constant, for which it then has no code.
+        if op == ElementWise::And || op == ElementWise::Or {
+            let op = if op == ElementWise::And { ElementWise::Min } else { ElementWise::Max };
+            return self.cast(self.binary(op, self.cast(a, DType::I32)?, self.cast(b, DType::I32)?)?, DType::Bool);
+        }
         let [a, b] = self.align([a, b])?;
         self.add(|net| net.add_element_wise(a.id, b.id, op))
     }
 
     pub fn select(&self, condition: Wire, yes: Wire, no: Wire) -> Result<Wire> {
+        // As in `binary`.
+        if yes.dtype == DType::Bool {
+            return self.cast(self.select(condition, self.cast(yes, DType::I32)?, self.cast(no, DType::I32)?)?, DType::Bool);
+        }
         let [condition, yes, no] = self.align([condition, yes, no])?;
         self.add(|net| net.add_select(condition.id, yes.id, no.id))
     }
@@ -135,6 +144,17 @@ impl Lowering<'_> {
     pub fn narrow(&self, x: Wire, shape: &Shape, axis: usize, start: impl Into<Dim>, length: Dim) -> Result<Wire> {
         let start = Shape::from(vec![0; x.rank]).with_size(axis, start);
         self.slice(x, &start, &shape.with_size(axis, length), &vec![1; x.rank], SampleMode::Strict, None)
+    }
+
+    /// Appends `count` zeros to one axis of a tensor whose shape is `shape`.
+    pub fn extend(&self, x: Wire, shape: &Shape, axis: usize, count: Dim) -> Result<Wire> {
+        let zeros = self.fill(&TensorType::new(x.dtype, shape.with_size(axis, count)), Scalar::Int(0))?;
+        self.concat(&[x, zeros], axis)
+    }
+
+    /// Runs `lower` with leading axes added until there are `rank`, for layers that refuse fewer.
+    pub fn with_rank(&self, x: Wire, shape: &Shape, rank: usize, lower: impl FnOnce(Wire) -> Result<Wire>) -> Result<Wire> {
+        if x.rank >= rank { lower(x) } else { self.reshape(lower(self.insert_axes(x, 0, rank - x.rank)?)?, shape) }
     }
 
     pub fn concat(&self, parts: &[Wire], axis: usize) -> Result<Wire> {

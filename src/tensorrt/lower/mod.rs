@@ -15,7 +15,7 @@ use super::{BuildOptions, Capabilities, Release};
 use crate::dim::{Bindings, list};
 use crate::element::Scalar;
 use crate::graph::{Block, Node, TensorType, ValueId};
-use crate::{DType, Dim, Error, Graph, HostTensor, Result, Shape};
+use crate::{DType, Dim, Error, Graph, HostTensor, Profile, Result, Shape};
 
 /// A tensor in TensorRT's network.
 #[derive(Clone, Copy)]
@@ -85,9 +85,12 @@ impl<'g> Lowering<'g> {
         let results = lowering.block(&graph.body, &inputs)?;
         lowering.assert_guards(&inputs)?;
         for (port, result) in graph.outputs().iter().zip(results) {
-            // The identity lets an input, a constant or another output be an output.
-            let result = lowering.cast(result, port.dtype)?;
-            let output = lowering.add(|net| net.add_identity(result.id))?;
+            // A layer of its own lets an input, a constant or another output be an output. TensorRT allows u8 only
+            // at the edges, so there the cast must be that layer.
+            let output = match port.dtype {
+                DType::U8 => lowering.cast(lowering.widen_bytes(result)?, DType::U8)?,
+                dtype => lowering.cast(result, dtype).and_then(|result| lowering.add(|net| net.add_identity(result.id)))?,
+            };
             lowering.call(|net| net.mark_output(output.id, &port.name))?;
         }
         Ok(lowering)
@@ -114,6 +117,12 @@ impl<'g> Lowering<'g> {
 
     pub fn resolve(&self, dim: Dim) -> Dim {
         dim.with(&self.fixed)
+    }
+
+    /// Whether a size is zero anywhere that TensorRT checks, or depends on data.
+    pub fn may_be_zero(&self, dim: Dim) -> bool {
+        let mut points = self.options.profiles.iter().flat_map(Profile::points);
+        points.any(|point| !(dim.with(&point) - 1).is_never_negative())
     }
 
     fn type_of(&self, id: ValueId) -> TensorType {

@@ -13,11 +13,9 @@ impl Lowering<'_> {
         self.narrow(shape, &[x.rank].into(), 0, axis, 1.into())
     }
 
-    /// Makes a symbol stand for one size of a tensor.
-    pub fn bind(&self, symbol: Dim, x: Wire, axis: usize) -> Result<()> {
-        let size = self.measure(x, axis)?;
+    /// Makes a symbol stand for the value of an i64 tensor of shape `[1]`.
+    pub fn bind(&self, symbol: Dim, size: Wire) {
         self.shapes.borrow_mut().insert([symbol].into(), size);
-        Ok(())
     }
 
     pub(super) fn read_symbols(&self, inputs: &[Wire]) -> Result<()> {
@@ -30,7 +28,7 @@ impl Lowering<'_> {
                 size = self.binary(ElementWise::Sub, size, self.size(offset.into())?)?;
                 size = self.binary(ElementWise::FloorDiv, size, self.size(factor.into())?)?;
             }
-            self.shapes.borrow_mut().insert([Dim::atom(Atom::Symbol(symbol))].into(), size);
+            self.bind(Dim::atom(Atom::Symbol(symbol)), size);
         }
         Ok(())
     }

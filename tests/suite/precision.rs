@@ -1,0 +1,88 @@
+//! Each float type means what it says.
+
+use trtsmith::ndarray::{Array2, ArrayD, Ix2, array, s};
+use trtsmith::*;
+
+use crate::harness::*;
+
+/// How many rows of a product are checked against f64.
+const ROWS: usize = 16;
+
+fn relative_error(got: impl IntoIterator<Item = f32>, want: impl IntoIterator<Item = f64>) -> f64 {
+    let squares = got.into_iter().zip(want).map(|(got, want)| [(f64::from(got) - want).powi(2), want.powi(2)]);
+    let [error, size] = squares.fold([0.0; 2], |sums, squares| [sums[0] + squares[0], sums[1] + squares[1]]);
+    (error / size).sqrt()
+}
+
+/// Checks `a · bᵀ` in `T`, as a linear layer and as a 1×1 convolution.
+fn check_product<T: Float>(on: Target, [rows, inner, columns]: [usize; 3], scale: f32, limit: f64) {
+    let rounded = |x: ArrayD<f32>| HostTensor::from(x).cast(T::DTYPE).cast(DType::F32).into_array::<f32>().unwrap();
+    let [a, b] = [noise(&[rows, inner], 1) * scale, noise(&[columns, inner], 2)].map(|x| rounded(x).into_dimensionality::<Ix2>().unwrap());
+    let net = Network::new();
+    let (x, weight) = (net.input::<T>("a", (rows, inner)), net.constant(b.view()).cast::<T>());
+    net.output("linear", x.linear(weight, None));
+    let image = x.transpose(0, 1).reshape((1, inner, 8, -1));
+    net.output("conv", image.conv_with(weight.unsqueeze([2, 3]), None, Conv::new()).reshape((columns, rows)).transpose(0, 1));
+    let graph = net.finish().unwrap();
+    let inputs = tensors!(a = HostTensor::from(&a).cast(T::DTYPE));
+    let Some(outputs) = on.load(&graph, Profile::new()).unwrap()(&inputs).unwrap() else { return };
+    let want = a.slice(s![..ROWS, ..]).mapv(f64::from).dot(&b.mapv(f64::from).t());
+    for (name, got) in outputs.iter() {
+        let error = relative_error(got.cast(DType::F32).into_array().unwrap(), want.iter().copied());
+        println!("{} {name}, inner size {inner}, scale {scale:e}: relative error {error:.1e}", T::DTYPE);
+        assert!(error <= limit);
+    }
+}
+
+/// The GPU gets the size at which it picks its fastest kernels.
+fn sizes(on: Target) -> [usize; 3] {
+    if on == Target::Gpu { [4096; 3] } else { [64, 4096, 64] }
+}
+
+everywhere! {
+    fn f32_products_are_f32_accurate_at_any_scale(on) {
+        for scale in [1.0, 1e-20, 1e20] {
+            check_product::<f32>(on, sizes(on), scale, 2e-5);
+        }
+    }
+
+    fn long_f32_products_are_too(on) {
+        check_product::<f32>(on, [256, 30_000, 256], 1.0, 2e-5);
+    }
+
+    fn half_products_round_only_their_result(on) {
+        check_product::<f16>(on, sizes(on), 1.0, 2.5e-4);
+        check_product::<bf16>(on, sizes(on), 1.0, 2e-3);
+    }
+
+    fn infinite_operands_give_infinite_products(on) {
+        let net = Network::new();
+        net.output("y", net.input::<f32>("x", (1, 2)).matmul(net.constant(array![[1f32, -0.3], [1., 1.]])));
+        on.expect(net, EXACT, [(tensors!(x = array![[f32::INFINITY, 1.]]), tensors!(y = array![[f32::INFINITY, f32::NEG_INFINITY]]))]);
+    }
+
+    fn half_sums_accumulate_in_f32(on) {
+        // In f16, adding 1 to 2048 changes nothing.
+        let net = Network::new();
+        let x = net.input::<f16>("x", (1, 8192));
+        let values = x.reshape((1, 1, -1, 1)).expand((1, 1, -1, 64));
+        net.output("sum", x.sum(1).cast::<f32>());
+        net.output("mean", (x * 1000).mean(1).cast::<f32>());
+        net.output("cumsum", x.cumsum(1).index(1, -1).cast::<f32>());
+        net.output("softmax", x.softmax(1).index(1, 0).cast::<f32>());
+        net.output("pooled", (x * 1000).reshape((1, 1, 64, 128)).avg_pool(Pool::new([64, 128])).reshape([1]).cast::<f32>());
+        net.output("attended", (values * 0).attention(values, values * 1.001, Attention::new()).min([1, 2, 3]).cast::<f32>());
+        on.expect(net, EXACT, [(tensors!(x = Array2::from_elem((1, 8192), f16::ONE)), tensors!(
+            sum = array![8192f32], mean = array![1000f32], cumsum = array![8192f32], softmax = array![1f32 / 8192.],
+            pooled = array![1000f32], attended = array![f16::from_f32(1.001).to_f32()],
+        ))]);
+    }
+}
+
+#[test]
+fn a_target_without_an_accurate_product_is_refused_by_naming_tf32() {
+    let net = Network::new();
+    net.output("y", net.input::<f32>("x", (8, 8)).fully_connected(Weights::random(0), 8));
+    let outcome = TensorRt::load().unwrap().build(&net.finish().unwrap(), BuildOptions::new().architectures([75]));
+    assert_fails(outcome, &[file!(), "sm_75", "`tf32`"]);
+}
