@@ -31,13 +31,21 @@ impl Workload {
             let (offset, range) = if dtype.is_float() { (-1.0, 2.0) } else { (0.0, 100.0) };
             HostTensor::from(ArrayD::from_shape_simple_fn(shape, || offset + range * random.f32())).cast(dtype)
         };
-        graph.inputs().iter().map(|port| (&port.name, values(port.dtype, self.profile().tuned(&port.shape).unwrap()))).collect()
+        graph
+            .inputs()
+            .iter()
+            .map(|port| (&port.name, values(port.dtype, self.profile().tuned(&port.shape).unwrap())))
+            .collect()
     }
 
     fn throughput(&self, graph: &Graph) -> Throughput {
         let ports = graph.inputs().iter().chain(graph.outputs());
-        let bytes = ports.filter_map(|port| Some(self.profile().tuned(&port.shape)?.iter().product::<usize>() * port.dtype.size()));
-        self.operations.map_or_else(|| Throughput::Bytes(bytes.sum::<usize>() as u64), |each| Throughput::Elements(each * self.batch as u64))
+        let bytes = ports
+            .filter_map(|port| Some(self.profile().tuned(&port.shape)?.iter().product::<usize>() * port.dtype.size()));
+        self.operations.map_or_else(
+            || Throughput::Bytes(bytes.sum::<usize>() as u64),
+            |each| Throughput::Elements(each * self.batch as u64),
+        )
     }
 
     fn options(&self) -> BuildOptions {

@@ -20,7 +20,11 @@ fn batched(sizes: &[usize]) -> Shape {
 }
 
 /// A workload whose input has this shape, the first size being the batch.
-fn on<T: Element, U: Element>(name: impl Into<String>, shape: &[usize], layer: impl Fn(Tensor<T>) -> Tensor<U> + 'static) -> Workload {
+fn on<T: Element, U: Element>(
+    name: impl Into<String>,
+    shape: &[usize],
+    layer: impl Fn(Tensor<T>) -> Tensor<U> + 'static,
+) -> Workload {
     let input = batched(&shape[1..]);
     let record = Box::new(move |net: &Network| net.output("y", layer(net.input("x", &input))));
     Workload { name: name.into(), batch: shape[0], operations: None, record }
@@ -77,12 +81,16 @@ fn layers() -> Vec<Workload> {
         half("adaptive_avg_pool", IMAGES, |x| x.adaptive_avg_pool([6, 6])),
         half("resize_linear", IMAGES, |x| x.resize(Resize::by([2.0, 2.0]).filter(Filter::Linear))),
         half("resize_cubic", IMAGES, |x| x.resize(Resize::to([40, 40]).filter(Filter::Cubic(-0.75)))),
-        half("grid_sample", IMAGES, |x| x.grid_sample(x.network().input("grid", batched(&[28, 28, 2])), GridSample::linear())),
+        half("grid_sample", IMAGES, |x| {
+            x.grid_sample(x.network().input("grid", batched(&[28, 28, 2])), GridSample::linear())
+        }),
         half("batch_norm", IMAGES, |x| x.batch_norm(w(), 1e-5)),
         half("group_norm", IMAGES, |x| x.group_norm(w(), 16, 1e-5)),
         half("layer_norm", TEXT, |x| x.layer_norm(w(), 1e-5)),
         half("rms_norm", TEXT, |x| x.rms_norm(w(), 1e-5)),
-        half("rotary", TEXT, |x| x.rotary(x.network().input("cos", (128, 384)), x.network().input("sin", (128, 384)), Rotary::Halves)),
+        half("rotary", TEXT, |x| {
+            x.rotary(x.network().input("cos", (128, 384)), x.network().input("sin", (128, 384)), Rotary::Halves)
+        }),
         half("quantize", TEXT, |x| x.quantize(0.01).dequantize::<f16>(0.01)),
         half("if_else", TEXT, |x| x.network().if_else(x.max(..).gt(0), || x * 2, || -x)),
         half("repeat", &[32, 768], |x| x.network().repeat(16, x, |_, x| x.fully_connected(w(), 768).tanh())),
@@ -91,8 +99,10 @@ fn layers() -> Vec<Workload> {
         half("pixel_unshuffle", &[8, 64, 360, 640], |x| pixel_unshuffle(x, 2)),
         half("classify_tokens", TEXT, |x| classify_tokens(x, w(), 9, Scores::Probabilities)),
         half("einsum", TEXT, |x| x.network().einsum("bid,bjd->bij", [x, x])).doing(2 * 128 * 128 * 768),
-        half("attention", &[32, 12, 128, 64], |x| x.attention(x, x, Attention::new().causal())).doing(4 * 128 * 128 * 768),
-        half("conv_transpose", IMAGES, |x| x.conv_transpose(w(), 64, 2, Conv::new().stride(2))).doing(2 * 56 * 56 * 64 * 64 * 4),
+        half("attention", &[32, 12, 128, 64], |x| x.attention(x, x, Attention::new().causal()))
+            .doing(4 * 128 * 128 * 768),
+        half("conv_transpose", IMAGES, |x| x.conv_transpose(w(), 64, 2, Conv::new().stride(2)))
+            .doing(2 * 56 * 56 * 64 * 64 * 4),
     ]
 }
 
@@ -102,11 +112,14 @@ fn products<T: Float>(precision: &str) -> Vec<Workload> {
     let mut workloads = vec![
         on(name("matmul"), TEXT, |x: Tensor<T>| x.matmul(x.transpose(1, 2))).doing(2 * 128 * 128 * 768),
         on(name("fully_connected"), TEXT, |x: Tensor<T>| x.fully_connected(w(), 3072)).doing(2 * 128 * 768 * 3072),
-        on(name("conv"), IMAGES, |x: Tensor<T>| x.conv(w(), 64, 3, Conv::new().padding(1))).doing(2 * 56 * 56 * 64 * 64 * 9),
+        on(name("conv"), IMAGES, |x: Tensor<T>| x.conv(w(), 64, 3, Conv::new().padding(1)))
+            .doing(2 * 56 * 56 * 64 * 64 * 9),
         on(name("espcn"), &[1, 1, 360, 640], |x: Tensor<T>| Espcn::of(&w()).upscale(x, w())),
     ];
     for batch in [1, 8, 32] {
-        let resnet = on(format!("{}_{batch}", name("resnet18")), &[batch, 3, 224, 224], |x: Tensor<f32>| ResNet::R18.logits(x.cast::<T>(), w()));
+        let resnet = on(format!("{}_{batch}", name("resnet18")), &[batch, 3, 224, 224], |x: Tensor<f32>| {
+            ResNet::R18.logits(x.cast::<T>(), w())
+        });
         let bert = on(format!("{}_{batch}", name("bert")), &[batch, 128], |ids: Tensor<i32>| {
             Bert::default().hidden_states::<T>(Tokens { ids, types: ids.minimum(1), mask: ids }, w()).pop().unwrap()
         });

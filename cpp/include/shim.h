@@ -19,6 +19,7 @@ enum class Reduce : int32_t;
 enum class SampleMode : int32_t;
 enum class TripLimit : int32_t;
 enum class Unary : int32_t;
+struct Allocator;
 struct BuildSettings;
 struct Callbacks;
 struct Port;
@@ -66,16 +67,13 @@ public:
     virtual Id add_matmul(Id a, Id b, bool transpose_b) = 0;
     virtual Id add_convolution(Id x, Id filter, int64_t channels, int64_t groups, const Window& window,
                                bool transposed) = 0;
-    virtual Id add_pooling(Id x, bool max, const Window& window, bool count_padding) = 0;
+    virtual Id add_pooling(Id x, bool max, const Window& window) = 0;
     virtual Id add_resize(Id x, Id shape, Interpolation mode, Coordinates map) = 0;
     virtual Id add_grid_sample(Id x, Id grid, Interpolation mode, SampleMode outside, bool align_corners) = 0;
     virtual Id add_attention(Id q, Id k, Id v, Ids mask, bool causal) = 0;
     virtual Id add_quantize(Id x, Id scale, int32_t axis, DataType to) = 0;
     virtual Id add_dequantize(Id x, Id scale, int32_t axis, DataType to) = 0;
 
-    virtual Id add_conditional(Id condition) = 0;
-    virtual Id add_branch_input(Id conditional, Id x) = 0;
-    virtual Id add_branch_output(Id conditional, Id yes, Id no) = 0;
     virtual Id add_loop() = 0;
     virtual void add_trip_limit(Id loop, Id limit, TripLimit kind) = 0;
     virtual Id add_recurrence(Id loop, Id initial) = 0;
@@ -90,9 +88,8 @@ public:
     virtual ~Context() = default;
     virtual void set_input_shape(size_t port, Sizes shape) = 0;
     virtual rust::Vec<int64_t> shape(size_t port) = 0;
-    virtual int64_t max_output_bytes(size_t port) = 0;
-    virtual void set_buffer(size_t port, uint64_t address, size_t bytes) = 0;
-    virtual void enqueue(size_t stream) = 0;
+    virtual void set_address(size_t port, uint64_t address) = 0;
+    virtual void enqueue(size_t stream, Allocator& allocator) = 0;
 };
 
 class Engine {

@@ -15,23 +15,23 @@ struct Loaded {
     bool is_input(const char* name) const { return engine->getTensorIOMode(name) == nv::TensorIOMode::kINPUT; }
 };
 
-// Lends the caller's buffer to an output whose size depends on data, and notes the size found.
-class Lender final : public nv::IOutputAllocator {
+// Asks Rust for the buffer of an output whose size depends on data, and notes the size found.
+class LateOutput final : public nv::IOutputAllocator {
 public:
     void* reallocateOutputAsync(const char*, void*, uint64_t size, uint64_t, cudaStream_t) override {
-        return size <= capacity ? address : nullptr;
+        return allocator ? reinterpret_cast<void*>(allocate(*allocator, port, size)) : nullptr;
     }
     void notifyShape(const char*, const nv::Dims& dims) noexcept override { found = dims; }
 
-    void* address = nullptr;
-    size_t capacity = 0;
+    size_t port = 0;
+    Allocator* allocator = nullptr;
     nv::Dims found{-1, {}};
 };
 
 class Execution final : public Context {
 public:
     Execution(std::shared_ptr<Loaded> loaded, int32_t profile, cudaStream_t stream, [[maybe_unused]] bool eager)
-        : loaded_(std::move(loaded)), lenders_(loaded_->names.size()) {
+        : loaded_(std::move(loaded)), late_(loaded_->names.size()) {
         std::lock_guard lock(loaded_->creating_context);
         config_.reset(loaded_->engine->createRuntimeConfig());
         loaded_->errors.require(config_.get(), "create a runtime configuration");
@@ -45,32 +45,28 @@ public:
     }
 
     void set_input_shape(size_t port, Sizes shape) override {
-        for (Lender& lender : lenders_) lender.found.nbDims = -1;
+        for (LateOutput& output : late_) output.found.nbDims = -1;
         errors_.check(context_->setInputShape(name(port), to_dims(shape)), "set an input's shape");
     }
     rust::Vec<int64_t> shape(size_t port) override {
-        const nv::Dims& found = lenders_.at(port).found;
+        const nv::Dims& found = late_.at(port).found;
         nv::Dims dims = found.nbDims >= 0 ? found : context_->getTensorShape(name(port));
         errors_.check(dims.nbDims >= 0, "infer an output's shape");
         return from_dims(dims);
     }
-    int64_t max_output_bytes(size_t port) override {
-        int64_t bytes = context_->getMaxOutputSize(name(port));
-        errors_.check(bytes >= 0, "bound an output's size");
-        return bytes;
-    }
-    void set_buffer(size_t port, uint64_t address, size_t bytes) override {
-        Lender& lender = lenders_.at(port);
-        lender.address = reinterpret_cast<void*>(address);
-        lender.capacity = bytes;
-        errors_.check(context_->setTensorAddress(name(port), lender.address), "set a buffer's address");
+    void set_address(size_t port, uint64_t address) override {
+        errors_.check(context_->setTensorAddress(name(port), reinterpret_cast<void*>(address)), "set an address");
         nv::Dims dims = context_->getTensorShape(name(port));
         if (!loaded_->is_input(name(port)) && std::count(dims.d, dims.d + std::max(dims.nbDims, 0), -1) > 0) {
-            errors_.check(context_->setOutputAllocator(name(port), &lender), "set an output allocator");
+            late_[port].port = port;
+            errors_.check(context_->setOutputAllocator(name(port), &late_[port]), "set an output allocator");
         }
     }
-    void enqueue(size_t stream) override {
-        errors_.check(context_->enqueueV3(reinterpret_cast<cudaStream_t>(stream)), "run the engine");
+    void enqueue(size_t stream, Allocator& allocator) override {
+        for (LateOutput& output : late_) output.allocator = &allocator;
+        bool enqueued = context_->enqueueV3(reinterpret_cast<cudaStream_t>(stream));
+        for (LateOutput& output : late_) output.allocator = nullptr;
+        errors_.check(enqueued, "run the engine");
     }
 
 private:
@@ -78,7 +74,7 @@ private:
 
     std::shared_ptr<Loaded> loaded_;
     Errors errors_;
-    std::vector<Lender> lenders_;
+    std::vector<LateOutput> late_;
     std::unique_ptr<nv::IRuntimeConfig> config_;
     std::unique_ptr<nv::IExecutionContext> context_;
 };

@@ -156,9 +156,7 @@ public:
     Id add_top_k(Id x, bool largest, int32_t k, uint32_t axes) override {
         auto op = largest ? nv::TopKOperation::kMAX : nv::TopKOperation::kMIN;
         auto& layer = added(net_->addTopK(tensor(x), op, k, axes, nv::DataType::kINT32));
-        Id values = output(&layer);
-        keep(layer.getOutput(1), &layer);
-        return values;
+        return keep(layer.getOutput(1), &layer);
     }
     Id add_softmax(Id x, uint32_t axes) override {
         auto& layer = added(net_->addSoftMax(tensor(x)));
@@ -187,10 +185,10 @@ public:
         return transposed ? finish(added(net_->addDeconvolutionNd(tensor(x), channels, size, none, none)))
                           : finish(added(net_->addConvolutionNd(tensor(x), channels, size, none, none)));
     }
-    Id add_pooling(Id x, bool max, const Window& window, bool count_padding) override {
+    Id add_pooling(Id x, bool max, const Window& window) override {
         auto type = max ? nv::PoolingType::kMAX : nv::PoolingType::kAVERAGE;
         auto& layer = added(net_->addPoolingNd(tensor(x), type, to_dims(window.size)));
-        layer.setAverageCountExcludesPadding(!count_padding);
+        layer.setAverageCountExcludesPadding(true);
         return slide(layer, window);
     }
     Id add_resize(Id x, Id shape, Interpolation mode, Coordinates map) override {
@@ -222,18 +220,6 @@ public:
         return along(added(net_->addDequantize(tensor(x), tensor(scale), nv::DataType(to))), axis);
     }
 
-    Id add_conditional(Id condition) override {
-        auto& conditional = added(net_->addIfConditional());
-        added(conditional.setCondition(tensor(condition)));
-        conditionals_.push_back(&conditional);
-        return static_cast<Id>(conditionals_.size() - 1);
-    }
-    Id add_branch_input(Id conditional, Id x) override {
-        return output(conditionals_.at(conditional)->addInput(tensor(x)));
-    }
-    Id add_branch_output(Id conditional, Id yes, Id no) override {
-        return output(conditionals_.at(conditional)->addOutput(tensor(yes), tensor(no)));
-    }
     Id add_loop() override {
         loops_.push_back(&added(net_->addLoop()));
         return static_cast<Id>(loops_.size() - 1);
@@ -319,7 +305,6 @@ private:
     std::unique_ptr<nv::IBuilderConfig> config_;
 
     std::vector<std::pair<nv::ITensor*, nv::ILayer*>> tensors_;
-    std::vector<nv::IIfConditional*> conditionals_;
     std::vector<nv::ILoop*> loops_;
     int32_t named_layers_ = 0;
 };

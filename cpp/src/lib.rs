@@ -37,6 +37,13 @@ fn write_plan(callbacks: &Callbacks, bytes: &[u8]) -> bool {
     callbacks.0.write(bytes)
 }
 
+/// Given a port and a number of bytes, returns the address for an output whose size depends on data, or 0.
+pub struct Allocator<'a>(pub &'a mut dyn FnMut(usize, usize) -> u64);
+
+fn allocate(allocator: &mut Allocator, port: usize, bytes: usize) -> u64 {
+    allocator.0(port, bytes)
+}
+
 // SAFETY: an `Api` holds only function pointers, and TensorRT's factories may be called from any thread.
 unsafe impl Send for Api {}
 // SAFETY: as above.
@@ -216,6 +223,9 @@ mod ffi {
         fn step_finished(callbacks: &Callbacks, phase: String, step: i32) -> bool;
         fn phase_finished(callbacks: &Callbacks, phase: String);
         fn write_plan(callbacks: &Callbacks, bytes: &[u8]) -> bool;
+
+        type Allocator<'a>;
+        fn allocate(allocator: &mut Allocator, port: usize, bytes: usize) -> u64;
     }
 
     unsafe extern "C++" {
@@ -272,7 +282,7 @@ mod ffi {
         fn add_select(self: Pin<&mut Network>, condition: u32, yes: u32, no: u32) -> Result<u32>;
         fn add_reduce(self: Pin<&mut Network>, x: u32, op: Reduce, axes: u32, keep: bool) -> Result<u32>;
         fn add_cumulative_sum(self: Pin<&mut Network>, x: u32, axis: u32) -> Result<u32>;
-        /// Returns the values; the indices are the next tensor.
+        /// Returns the indices.
         fn add_top_k(self: Pin<&mut Network>, x: u32, largest: bool, k: i32, axes: u32) -> Result<u32>;
         fn add_softmax(self: Pin<&mut Network>, x: u32, axes: u32) -> Result<u32>;
         fn add_normalization(
@@ -293,8 +303,8 @@ mod ffi {
             window: &Window,
             transposed: bool,
         ) -> Result<u32>;
-        fn add_pooling(self: Pin<&mut Network>, x: u32, max: bool, window: &Window, count_padding: bool)
-        -> Result<u32>;
+        /// An average does not count the padding.
+        fn add_pooling(self: Pin<&mut Network>, x: u32, max: bool, window: &Window) -> Result<u32>;
         fn add_resize(
             self: Pin<&mut Network>,
             x: u32,
@@ -315,9 +325,6 @@ mod ffi {
         fn add_quantize(self: Pin<&mut Network>, x: u32, scale: u32, axis: i32, to: DataType) -> Result<u32>;
         fn add_dequantize(self: Pin<&mut Network>, x: u32, scale: u32, axis: i32, to: DataType) -> Result<u32>;
 
-        fn add_conditional(self: Pin<&mut Network>, condition: u32) -> Result<u32>;
-        fn add_branch_input(self: Pin<&mut Network>, conditional: u32, x: u32) -> Result<u32>;
-        fn add_branch_output(self: Pin<&mut Network>, conditional: u32, yes: u32, no: u32) -> Result<u32>;
         fn add_loop(self: Pin<&mut Network>) -> Result<u32>;
         fn add_trip_limit(self: Pin<&mut Network>, in_loop: u32, limit: u32, kind: TripLimit) -> Result<()>;
         fn add_recurrence(self: Pin<&mut Network>, in_loop: u32, initial: u32) -> Result<u32>;
@@ -346,10 +353,10 @@ mod ffi {
         fn set_input_shape(self: Pin<&mut Context>, port: usize, shape: &[i64]) -> Result<()>;
         /// Has -1 for a size that depends on data, until a run has found it.
         fn shape(self: Pin<&mut Context>, port: usize) -> Result<Vec<i64>>;
-        fn max_output_bytes(self: Pin<&mut Context>, port: usize) -> Result<i64>;
-        fn set_buffer(self: Pin<&mut Context>, port: usize, address: u64, bytes: usize) -> Result<()>;
+        fn set_address(self: Pin<&mut Context>, port: usize, address: u64) -> Result<()>;
         /// # Safety
-        /// Every port's buffer must be large enough for its shape, and stay allocated until `stream` has finished.
-        unsafe fn enqueue(self: Pin<&mut Context>, stream: usize) -> Result<()>;
+        /// Every port's buffer, and each that `allocator` returns, must be large enough and stay allocated until
+        /// `stream` has finished.
+        unsafe fn enqueue(self: Pin<&mut Context>, stream: usize, allocator: &mut Allocator) -> Result<()>;
     }
 }

@@ -155,6 +155,10 @@ impl Shortcut for Fused {
         if !(site.output().dtype.is_half() && fits && has_fixed_heads) || keys.has_no_elements() {
             return Ok(None);
         }
+        // TensorRT-RTX reads constant keys in the wrong layout.
+        if site.is_constant[1] {
+            return Ok(None);
+        }
         let mut mask = Vec::new();
         if let Some(&bias) = site.inputs.get(3) {
             // The layer broadcasts a mask over the batch and the heads, but not over the two lengths.

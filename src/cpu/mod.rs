@@ -4,6 +4,8 @@ mod gemm;
 mod strided;
 mod window;
 
+use std::collections::HashMap;
+
 pub(crate) use gemm::{Matrix, multiply_into};
 use rayon::prelude::*;
 pub(crate) use strided::{Walk, broadcast_strides, copy_strided, permuted, strides, update, zip};
@@ -35,25 +37,38 @@ pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 
 pub(crate) fn evaluate(graph: &Graph, inputs: &Inputs) -> Result<Outputs> {
     let (arguments, sizes) = graph.signature.bind(inputs)?;
-    let mut evaluator = Evaluator { graph, sizes, values: vec![None; graph.values.len()] };
+    let mut evaluator = Evaluator { graph, sizes, values: HashMap::new() };
     let results = evaluator.run(&graph.body, arguments.into_iter().cloned().collect())?;
     Ok(graph.outputs().iter().map(|port| port.name.as_str()).zip(results).collect())
+}
+
+/// Runs one node that has no blocks.
+pub(crate) fn evaluate_node(
+    graph: &Graph,
+    node: &Node,
+    inputs: Vec<HostTensor>,
+    sizes: &Bindings,
+) -> Result<Vec<HostTensor>> {
+    let mut evaluator =
+        Evaluator { graph, sizes: sizes.clone(), values: node.inputs.iter().copied().zip(inputs).collect() };
+    evaluator.run_node(node)?;
+    Ok(node.outputs.iter().map(|&id| evaluator.get(id)).collect())
 }
 
 struct Evaluator<'g> {
     graph: &'g Graph,
     sizes: Bindings,
-    values: Vec<Option<HostTensor>>,
+    values: HashMap<ValueId, HostTensor>,
 }
 
 impl<'g> Evaluator<'g> {
     fn get(&self, id: ValueId) -> HostTensor {
-        let value = self.values[id].as_ref().or(self.graph.values[id].constant.as_ref());
+        let value = self.values.get(&id).or(self.graph.values[id].constant.as_ref());
         value.expect("a value lives until its last use").clone()
     }
 
     fn run(&mut self, block: &'g Block, arguments: Vec<HostTensor>) -> Result<Vec<HostTensor>> {
-        block.parameters.iter().zip(arguments).for_each(|(&id, argument)| self.values[id] = Some(argument));
+        self.values.extend(block.parameters.iter().copied().zip(arguments));
         for node in &block.nodes {
             self.run_node(node).map_err(|error| match error {
                 Error::Network(_) => error,
@@ -62,7 +77,7 @@ impl<'g> Evaluator<'g> {
         }
         let results = block.results.iter().map(|&id| self.get(id)).collect();
         let own = block.results.iter().filter(|&&id| self.graph.values[id].block == block.serial);
-        own.for_each(|&id| self.values[id] = None);
+        own.for_each(|id| drop(self.values.remove(id)));
         Ok(results)
     }
 
@@ -88,13 +103,13 @@ impl<'g> Evaluator<'g> {
             if expected != actual {
                 return Err(Error::Tensor(format!("trtsmith inferred the shape {expected} but computed {actual}")));
             }
-            self.values[id] = Some(output.cast(ty.dtype));
+            self.values.insert(id, output.cast(ty.dtype));
         }
         Ok(())
     }
 
     fn release(&mut self, node: &Node) {
-        node.last_uses.iter().for_each(|&id| self.values[id] = None);
+        node.last_uses.iter().for_each(|id| drop(self.values.remove(id)));
     }
 }
 

@@ -237,8 +237,17 @@ impl Primitive for Binary {
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         let (a, b, op) = (site.inputs[0], site.inputs[1], self.describe().1);
         let result = match self {
-            Binary::Div if !a.dtype.is_float() => divide_integers(cx, a, b, site.constants[1])?,
+            Binary::Div if !a.dtype.is_float() => divide_integers(cx, a, b)?,
             Binary::Div | Binary::Pow => cx.binary(op, cx.accumulating(a)?, cx.accumulating(b)?)?,
+            // TensorRT's layer may drop a NaN.
+            Binary::Max | Binary::Min if a.dtype.is_float() => {
+                let may_be_nan =
+                    |x: &Wire| cx.data(*x).is_none_or(|x| x.widened().values::<f32>().iter().any(|x| x.is_nan()));
+                [a, b]
+                    .into_iter()
+                    .filter(may_be_nan)
+                    .try_fold(cx.binary(op, a, b)?, |result, x| cx.select(cx.is_nan(x)?, x, result))?
+            }
             _ => cx.binary(op, a, b)?,
         };
         Ok(vec![if matches!(self, Binary::Max | Binary::Min) { result } else { cx.wrap(result, site.output().dtype)? }])
@@ -247,8 +256,8 @@ impl Primitive for Binary {
 
 /// TensorRT folds constants with the processor's division, where a divisor of 0 or -1 can kill the process. So it
 /// never sees those: `a / 0` is 0 and `a / -1` is `-a`, which are both `a * b`.
-fn divide_integers(cx: &Lowering, a: Wire, b: Wire, constant: Option<&HostTensor>) -> Result<Wire> {
-    if constant.is_some_and(|b| b.clone().widened().values::<i64>().iter().all(|b| !(-1..=0).contains(b))) {
+fn divide_integers(cx: &Lowering, a: Wire, b: Wire) -> Result<Wire> {
+    if cx.data(b).is_some_and(|b| b.widened().values::<i64>().iter().all(|b| !(-1..=0).contains(b))) {
         return cx.binary(ElementWise::Div, a, b);
     }
     let is = |value| cx.binary(ElementWise::Equal, b, cx.int(value, b)?);

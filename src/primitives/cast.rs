@@ -40,7 +40,7 @@ impl Primitive for Cast {
             (_, DType::Bool) => cx.unary(sys::Unary::Not, cx.binary(sys::ElementWise::Equal, x, cx.int(0, x)?)?)?,
             (true, DType::I8 | DType::U8 | DType::I32 | DType::I64) => {
                 let mut x = cx.accumulating(x)?;
-                x = cx.select(cx.unary(sys::Unary::IsNan, x)?, cx.int(0, x)?, x)?;
+                x = cx.select(cx.is_nan(x)?, cx.int(0, x)?, x)?;
                 if to.is_byte() {
                     let (least, greatest) = to.extremes();
                     x = cx.binary(sys::ElementWise::Max, x, cx.scalar(least, x)?)?;

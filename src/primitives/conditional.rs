@@ -63,13 +63,21 @@ impl Primitive for Conditional {
         step.run_block(usize::from(!condition.values::<bool>()[0]), Vec::new())
     }
 
+    /// Each branch is a loop that runs once or not at all. TensorRT-RTX's own conditional keeps the sizes of an
+    /// earlier call, and then reads and writes out of bounds.
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let conditional = cx.call(|net| net.add_conditional(site.inputs[0].id))?;
-        let enter = |wire: Wire| cx.add(|net| net.add_branch_input(conditional, wire.id));
-        let branch = |index: usize| -> Result<Vec<Wire>> {
-            cx.block(&site.blocks[index], &[])?.into_iter().map(|wire| cx.boundary(wire)).collect()
-        };
-        let (yes, no) = cx.capturing(site.blocks, enter, || Ok((branch(0)?, branch(1)?)))?;
-        yes.iter().zip(no).map(|(yes, no)| cx.add(|net| net.add_branch_output(conditional, yes.id, no.id))).collect()
+        let mut outputs = site.output_types.iter().map(|ty| cx.fill(ty, Scalar::Int(0))).collect::<Result<Vec<_>>>()?;
+        for (branch, is_taken) in site.blocks.iter().zip([site.inputs[0], cx.unary(sys::Unary::Not, site.inputs[0])?]) {
+            let once = cx.new_loop()?;
+            let is_pending = once.carry(is_taken)?;
+            once.set_next(is_pending, cx.int(0, is_pending)?)?;
+            once.limit(is_pending, sys::TripLimit::While)?;
+            // What does not depend on a loop's state is computed outside it, so captures become state.
+            let enter = |outer| once.carry(outer).and_then(|inner| once.set_next(inner, inner).map(|()| inner));
+            for (output, result) in outputs.iter_mut().zip(cx.block_entering(branch, enter)?) {
+                *output = once.last(once.carry(*output)?, result)?;
+            }
+        }
+        Ok(outputs)
     }
 }

@@ -144,7 +144,11 @@ impl<T: Float> Tensor<'_, T> {
             for spatial in 0..axes {
                 let (axis, gap, span) = (spatial as isize + 2, window.dilation[spatial] - 1, window.span(spatial));
                 if gap > 0 {
-                    filter = filter.unsqueeze(axis + 1).pad(axis + 1, 0, gap, 0).flatten(axis, axis + 1).narrow(axis, 0, span);
+                    filter = filter
+                        .unsqueeze(axis + 1)
+                        .pad(axis + 1, 0, gap, 0)
+                        .flatten(axis, axis + 1)
+                        .narrow(axis, 0, span);
                     (window.size[spatial], window.dilation[spatial]) = (span, 1);
                 }
             }
@@ -260,22 +264,43 @@ impl Primitive for Convolution {
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         let (x, filter, transposed) = (site.inputs[0], site.inputs[1], self.output_padding.is_some());
-        // Output padding first takes back what the padding would crop. Beyond that, it is zeros.
-        let mut window = self.window.clone();
-        let mut is_short = false;
-        for (after, &extra) in window.after.iter_mut().zip(self.output_padding.iter().flatten()) {
-            is_short |= extra > *after;
-            *after = after.saturating_sub(extra);
+        let (mut window, shape) = (self.window.clone(), &site.output().shape);
+        // A slice afterwards crops and pads where TensorRT's own padding will not do.
+        let mut crop = None;
+        if let Some(extra) = &self.output_padding {
+            // Output padding first takes back what the padding would crop, and beyond that it is zeros. cuDNN has no
+            // kernel for a strided axis that ends up as one pixel.
+            let is_tiny = shape[2..].iter().any(|&size| cx.may_be_zero(size - 1));
+            if is_tiny || window.after.iter().zip(extra).any(|(after, extra)| extra > after) {
+                crop = Some(Shape::from([vec![0, 0], window.before.clone()].concat()));
+                window.before.fill(0);
+                window.after.fill(0);
+            }
+            for (axis, extra) in extra.iter().enumerate() {
+                window.after[axis] = window.after[axis].saturating_sub(*extra);
+                window.stride[axis] = if site.shape(0)[axis + 2] == 1 { 1 } else { window.stride[axis] };
+            }
         }
         let (channels, groups) = ((self.outputs * self.groups) as i64, self.groups as i64);
-        let mut output = window.lower(cx, [x, filter], |[x, filter], window| {
-            cx.product(x, filter, |x, filter| {
-                cx.add(|net| net.add_convolution(x.id, filter.id, channels, groups, window, transposed))
+        let convolve = |x, filter| {
+            window.lower(cx, [x, filter], |[x, filter], window| {
+                cx.product(x, filter, |x, filter| {
+                    cx.add(|net| net.add_convolution(x.id, filter.id, channels, groups, window, transposed))
+                })
             })
-        })?;
-        if is_short {
-            let (origin, steps) = (vec![0; x.rank].into(), vec![1; x.rank]);
-            output = cx.slice(output, &origin, &site.output().shape, &steps, sys::SampleMode::Fill, None)?;
+        };
+        let factors = [(x, site.shape(0), 1), (filter, site.shape(1), usize::from(!transposed))];
+        let mut output = match (self.groups, self.inputs) {
+            // A fourth, empty channel aligns an RGB image for the fast kernels.
+            (1, 3) => {
+                let [x, filter] = factors.map(|(wire, shape, axis)| cx.extend(wire, shape, axis, 1.into()));
+                convolve(x?, filter?)?
+            }
+            (1, _) => cx.in_pieces(factors, window.taps(), convolve)?,
+            _ => convolve(x, filter)?,
+        };
+        if let Some(start) = crop {
+            output = cx.slice(output, &start, shape, &vec![1; x.rank], sys::SampleMode::Fill, None)?;
         }
         if let Some(&bias) = site.inputs.get(2) {
             output =

@@ -85,10 +85,10 @@ pub(super) fn element_positions(shape: &[usize], indices: &HostTensor, axis: usi
 }
 
 /// Indices that TensorRT can use on an axis of `length`: negative ones wrapped, and `fallback` for those out of
-/// range. The second tensor says which were in range; constants need none, as they were checked.
+/// range. The second tensor says which were in range; there is none if all are known to be.
 pub(super) fn lower_indices(cx: &Lowering, site: &Site, length: Dim, fallback: Dim) -> Result<(Wire, Option<Wire>)> {
-    let (mut indices, constant) = (site.inputs[1], site.constants[1].cloned().map(HostTensor::widened));
-    if constant.as_ref().is_some_and(|constant| constant.values::<i64>().iter().all(|&index| index >= 0)) {
+    let (mut indices, inside) = (site.inputs[1], 0..length.value().unwrap_or(0));
+    if cx.data(indices).is_some_and(|data| data.widened().values::<i64>().iter().all(|index| inside.contains(index))) {
         return Ok((indices, None));
     }
     if length.value().is_some_and(|length| length > i32::MAX.into()) {
@@ -101,9 +101,6 @@ pub(super) fn lower_indices(cx: &Lowering, site: &Site, length: Dim, fallback: D
         cx.binary(ElementWise::Sum, indices, length)?,
         indices,
     )?;
-    if constant.is_some() {
-        return Ok((wrapped, None));
-    }
     let valid = cx.binary(
         ElementWise::And,
         cx.binary(ElementWise::Greater, wrapped, cx.int(-1, indices)?)?,

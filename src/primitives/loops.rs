@@ -141,28 +141,20 @@ impl Primitive for Loop {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let in_loop = cx.call(|net| net.add_loop())?;
-        let recur = |&initial: &Wire| cx.add(|net| net.add_recurrence(in_loop, initial.id));
-        let state = site.inputs.iter().map(recur).collect::<Result<Vec<_>>>()?;
+        let trips = cx.new_loop()?;
+        let state = site.inputs.iter().map(|&initial| trips.carry(initial)).collect::<Result<Vec<_>>>()?;
         let (limit, kind) = match self.limit {
             Limit::Count(count) => {
                 (cx.cast(cx.reshape(cx.size(count)?, &().into())?, DType::I32)?, sys::TripLimit::Count)
             }
-            Limit::While(_) => (cx.boundary(cx.block(&site.blocks[1], &state)?[0])?, sys::TripLimit::While),
+            Limit::While(_) => (cx.own(cx.block(&site.blocks[1], &state)?[0])?, sys::TripLimit::While),
         };
-        cx.call(|net| net.add_trip_limit(in_loop, limit.id, kind))?;
-
-        let mut outputs = Vec::new();
-        for (index, result) in cx.block(&site.blocks[0], &state)?.into_iter().enumerate() {
-            let result = cx.boundary(result)?;
-            outputs.push(match state.get(index) {
-                Some(current) => {
-                    cx.call(|net| net.set_input(current.id, 1, result.id))?;
-                    (cx.call(|net| net.add_loop_output(in_loop, current.id, sys::LoopOutput::Last))?, None)
-                }
-                None => (cx.call(|net| net.add_loop_output(in_loop, result.id, sys::LoopOutput::Stack))?, Some(limit)),
-            });
-        }
-        outputs.into_iter().map(|(id, length)| cx.with_inputs(id, [(1, length)])).collect()
+        trips.limit(limit, kind)?;
+        let results = cx.block(&site.blocks[0], &state)?.into_iter().enumerate();
+        results
+            .map(|(index, result)| {
+                state.get(index).map_or_else(|| trips.stack(result, limit), |&current| trips.last(current, result))
+            })
+            .collect()
     }
 }

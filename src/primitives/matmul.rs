@@ -4,11 +4,6 @@ use super::prelude::*;
 use crate::Weights;
 use crate::cpu::Matrix;
 
-/// Tensor cores truncate as they accumulate, so an f32 product's error grows with its inner size. Longer ones are
-/// summed in pieces of this size, which keeps them f32-accurate.
-const ACCURATE_LENGTH: usize = 4096;
-const MAX_PIECES: usize = 64;
-
 /// # Products
 impl<T: Float> Tensor<'_, T> {
     /// `numpy.matmul`: leading axes broadcast, and a vector is a row on the left and a column on the right.
@@ -128,25 +123,19 @@ impl Primitive for MatMul {
             })
         };
         let (axis_a, axis_b) = (a.rank - 1, b.rank - if self.transpose_b { 1 } else { 2 });
-        let product = match site.shape(0)[axis_a].as_usize() {
+        let product = match site.shape(0)[axis_a].value() {
             Some(0) => cx.fill(&TensorType::new(DType::F32, &site.output().shape), Scalar::Int(0))?,
-            Some(inner) if inner > ACCURATE_LENGTH && cx.must_split(a.dtype) => {
-                let length = ACCURATE_LENGTH.max(inner.div_ceil(MAX_PIECES));
-                let piece = |start: usize| {
-                    let length = length.min(inner - start).into();
-                    multiply(
-                        cx.narrow(a, site.shape(0), axis_a, start, length)?,
-                        cx.narrow(b, site.shape(1), axis_b, start, length)?,
-                    )
-                };
-                let mut starts = (length..inner).step_by(length);
-                starts.try_fold(piece(0)?, |total, start| cx.binary(sys::ElementWise::Sum, total, piece(start)?))?
+            // An outer product needs no sum, and TensorRT-RTX fails to compile some of them as products.
+            Some(1) => {
+                let (stack, columns) =
+                    (&site.shape(1)[..b.rank - 2], site.output().shape[site.output().shape.len() - 1]);
+                let row = cx.reshape(b, &[stack, &[1.into(), columns]].concat().into())?;
+                cx.binary(sys::ElementWise::Prod, cx.accumulating(a)?, cx.accumulating(row)?)?
             }
-            _ => multiply(a, b)?,
+            _ => cx.in_pieces([(a, site.shape(0), axis_a), (b, site.shape(1), axis_b)], 1, multiply)?,
         };
-        Ok(vec![match site.inputs.get(2) {
-            Some(&bias) => cx.binary(sys::ElementWise::Sum, product, cx.accumulating(bias)?)?,
-            None => product,
-        }])
+        // Only with the cast straight after the product does TensorRT keep to the fast f16 kernels.
+        let product = cx.cast(product, a.dtype)?;
+        Ok(vec![site.inputs.get(2).map_or(Ok(product), |&bias| cx.binary(sys::ElementWise::Sum, product, bias))?])
     }
 }

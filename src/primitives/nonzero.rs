@@ -22,9 +22,7 @@ impl<'n, T: Element> Tensor<'n, T> {
         self.compose("nonzero", &[], || {
             // TensorRT-RTX cannot build its own non-zero layer, but it can cut a tensor at a computed length.
             let (net, most) = (self.network(), self.shape().volume());
-            let (padded, _) = self.nonzero_padded(most);
-            // Counted after the scatter, which stops TensorRT from treating everything before it as a shape.
-            let count = padded.index(1, 0).gt(-1).cast::<i64>().sum(0);
+            let (padded, count) = self.nonzero_padded(most);
             let size = Dim::found(&format!("nonzero#{}", net.next_id()), most);
             Ok(net.add(KeepRows(size), &[padded.handle, count.handle]))
         })
@@ -72,7 +70,10 @@ impl Primitive for KeepRows {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        cx.bind(self.0, cx.insert_axes(site.inputs[1], 0, 1)?);
+        // TensorRT would try to compute all that leads to a size on the host. It has no host code for a cumulative
+        // sum, so that, which changes nothing here, marks where the GPU's part ends.
+        let (count, axis) = (cx.insert_axes(site.inputs[1], 0, 1)?, cx.constant(HostTensor::new([], vec![0]))?);
+        cx.bind(self.0, cx.add(|net| net.add_cumulative_sum(count.id, axis.id))?);
         Ok(vec![cx.narrow(site.inputs[0], site.shape(0), 0, 0, self.0)?])
     }
 }

@@ -1,5 +1,7 @@
 //! Max and average pooling, in one to three dimensions.
 
+use std::mem::take;
+
 use super::binary::Arithmetic;
 use super::prelude::*;
 use super::window::{Sliding, Window, sliding_setters, spatial_axes};
@@ -136,10 +138,18 @@ impl Primitive for Pooling {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let (is_max, count_padding) = (self.kind == Kind::Max, self.kind == Kind::Mean { count_padding: true });
-        let x = if is_max { site.inputs[0] } else { cx.accumulating(site.inputs[0])? };
-        let pool =
-            |[x]: [Wire; 1], window: &sys::Window| cx.add(|net| net.add_pooling(x.id, is_max, window, count_padding));
-        Ok(vec![self.window.lower(cx, [x], pool)?])
+        let (mut x, mut window, is_max) = (site.inputs[0], self.window.clone(), self.kind == Kind::Max);
+        // TensorRT-RTX does not always count the padding when told to, so it is given real zeros.
+        if self.kind == (Kind::Mean { count_padding: true })
+            && window.before.iter().chain(&window.after).any(|&size| size > 0)
+        {
+            let (mut start, mut size) = (Shape::from(vec![0; x.rank]), site.shape(0).clone());
+            for (axis, (before, after)) in (2..).zip(window.before.iter_mut().zip(&mut window.after)) {
+                (start[axis], size[axis]) = (-Dim::from(*before), size[axis] + take(before) + take(after));
+            }
+            x = cx.slice(x, &start, &size, &vec![1; x.rank], sys::SampleMode::Fill, None)?;
+        }
+        let pool = |x| window.lower(cx, [x], |[x], window| cx.add(|net| net.add_pooling(x.id, is_max, window)));
+        Ok(vec![if is_max { cx.spreading_nan(x, pool, pool)? } else { pool(cx.accumulating(x)?)? }])
     }
 }

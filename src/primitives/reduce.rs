@@ -146,8 +146,10 @@ impl Primitive for Reduce {
             return Ok(vec![cx.fill(site.output(), self.identity(dtype))?]);
         }
         let op = [sys::Reduce::Sum, sys::Reduce::Prod, sys::Reduce::Max, sys::Reduce::Min, sys::Reduce::Avg];
-        let x = cx.accumulating(x)?;
-        let result = cx.add(|net| net.add_reduce(x.id, op[self.op as usize], mask, self.keep))?;
-        Ok(vec![cx.wrap(result, dtype)?])
+        let reduce = |op| move |x: Wire| cx.add(|net| net.add_reduce(x.id, op, mask, self.keep));
+        Ok(vec![match self.op {
+            Op::Max | Op::Min => cx.spreading_nan(x, reduce(op[self.op as usize]), reduce(sys::Reduce::Max))?,
+            _ => cx.wrap(reduce(op[self.op as usize])(cx.accumulating(x)?)?, dtype)?,
+        }])
     }
 }

@@ -297,6 +297,12 @@ impl Primitive for Slice {
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         // A step longer than any axis is never taken, and TensorRT holds steps in 32 bits.
         let steps: Vec<i64> = self.step.iter().map(|&step| step.clamp(-i64::from(i32::MAX), i32::MAX.into())).collect();
-        Ok(vec![cx.slice(site.inputs[0], &self.start, &self.size, &steps, sys::SampleMode::Strict, None)?])
+        // TensorRT checks the start of an empty slice too.
+        let start = self
+            .start
+            .iter()
+            .zip(self.size.iter())
+            .map(|(&start, &size)| if cx.may_be_zero(size) { start * size.min(1) } else { start });
+        Ok(vec![cx.slice(site.inputs[0], &start.collect(), &self.size, &steps, sys::SampleMode::Strict, None)?])
     }
 }

@@ -4,14 +4,14 @@ use std::cmp::Ordering;
 
 use rayon::prelude::*;
 
-use super::binary::Arithmetic;
 use super::prelude::*;
 
 /// TensorRT's limit on `k`.
 const MAX_K: usize = 3840;
 
 impl<'n, T: Number> Tensor<'n, T> {
-    /// The `k` largest elements along `axis`, largest first, and their positions. Ties go to the earlier position.
+    /// The `k` largest elements along `axis`, largest first, and their positions. Ties go to the earlier position,
+    /// and NaN ties with infinity.
     ///
     /// ```
     /// # use trtsmith::{*, ndarray::array};
@@ -40,34 +40,38 @@ impl<'n, T: Number> Tensor<'n, T> {
             let (k, length) = (primitive.k, self.shape()[self.axis(axis)?]);
             let message = || format!("k = {k} must not exceed the length {length} of axis {axis}");
             self.network().require(Fact::at_most(k, length), message)?;
-            let (values, positions): (Self, Tensor<i64>) = self.move_axis(axis, -1).apply(primitive);
-            Ok((values.move_axis(-1, axis), positions.move_axis(-1, axis)))
+            // TensorRT would rank NaN last either way.
+            let keys = if T::DTYPE.is_float() {
+                self.cast::<f32>().is_nan().select(self.network().scalar::<f32>(f64::INFINITY).cast::<T>(), self)
+            } else {
+                self
+            };
+            let positions = keys.move_axis(axis, -1).apply::<Tensor<i64>>(primitive).move_axis(-1, axis);
+            Ok((self.gather_elements(axis, positions), positions))
         })
     }
 }
 
-/// Works along the last axis.
+/// Gives the positions along the last axis of keys that are not NaN.
 struct TopK {
     k: usize,
     largest: bool,
 }
 
 impl TopK {
-    fn pick<T: Arithmetic>(&self, x: &HostTensor, shape: &[usize]) -> Vec<HostTensor> {
+    fn pick<T: Element>(&self, x: &HostTensor, shape: &[usize]) -> Vec<HostTensor> {
         let rows = x.values::<T>().par_chunks(x.shape()[shape.len() - 1]).flat_map_iter(|row| {
             let mut entries: Vec<(T, i64)> = row.iter().copied().zip(0..).collect();
-            // As in PyTorch, NaN is the largest value.
-            let ascending = |a: T, b: T| a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()));
+            let ascending = |a: T, b: T| a.partial_cmp(&b).unwrap_or(Ordering::Equal);
             let order = |a: &(T, i64), b: &(T, i64)| -> Ordering {
                 (if self.largest { ascending(b.0, a.0) } else { ascending(a.0, b.0) }).then(a.1.cmp(&b.1))
             };
             entries.select_nth_unstable_by(self.k - 1, order);
             entries.truncate(self.k);
             entries.sort_unstable_by(order);
-            entries
+            entries.into_iter().map(|entry| entry.1)
         });
-        let (values, positions): (Vec<T>, Vec<i64>) = rows.unzip();
-        vec![HostTensor::new(shape, values), HostTensor::new(shape, positions)]
+        vec![HostTensor::new(shape, rows.collect())]
     }
 }
 
@@ -78,7 +82,7 @@ impl Primitive for TopK {
 
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         let shape = inputs[0].shape.with_size(inputs[0].shape.len() - 1, self.k);
-        Ok(vec![inputs[0].with_shape(&shape), TensorType::new(DType::I64, shape)])
+        Ok(vec![TensorType::new(DType::I64, shape)])
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
@@ -93,8 +97,7 @@ impl Primitive for TopK {
         // TensorRT's layer takes neither one axis nor more than four.
         let (&length, leading) = site.shape(0).split_last().expect("it has an axis");
         let rows = cx.reshape(site.inputs[0], &(leading.iter().product::<Dim>(), length).into())?;
-        let values = cx.add(|net| net.add_top_k(rows.id, self.largest, self.k as i32, 1 << 1))?;
-        let positions = cx.cast(cx.wire(values.id + 1)?, DType::I64)?;
-        [values, positions].into_iter().map(|wire| cx.reshape(wire, &site.output().shape)).collect()
+        let positions = cx.add(|net| net.add_top_k(rows.id, self.largest, self.k as i32, 1 << 1))?;
+        Ok(vec![cx.reshape(cx.cast(positions, DType::I64)?, &site.output().shape)?])
     }
 }

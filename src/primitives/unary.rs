@@ -184,7 +184,7 @@ impl Primitive for Exact {
             Exact::Relu if x.dtype.is_float() => cx.add(|net| net.add_activation(x.id, sys::Activation::Relu))?,
             Exact::Relu => cx.binary(sys::ElementWise::Max, x, cx.int(0, x)?)?,
             Exact::Not => cx.unary(sys::Unary::Not, x)?,
-            Exact::IsNan => cx.unary(sys::Unary::IsNan, cx.accumulating(x)?)?,
+            Exact::IsNan => cx.is_nan(x)?,
             Exact::IsInf => cx.unary(sys::Unary::IsInf, cx.accumulating(x)?)?,
         }])
     }

@@ -11,9 +11,6 @@ use crate::graph::{Signature, TensorType};
 use crate::tensorrt::on_deep_stack;
 use crate::{Dim, Error, Plan, Port, Profile, Result, Shape, TensorRt};
 
-/// How every serialized engine begins.
-const MAGIC: &[u8] = b"ftrt";
-
 /// A plan whose weights are on the GPU. It is cheap to clone, and threads share it by each making a [`Session`].
 #[derive(Clone)]
 pub struct Engine(pub(super) Arc<Loaded>);
@@ -40,8 +37,8 @@ impl TensorRt {
             );
             return Err(Error::TensorRt(message));
         }
-        if !plan.bytes().starts_with(MAGIC) {
-            return Err(Error::TensorRt(format!("these {} bytes are not a TensorRT plan", plan.bytes().len())));
+        if plan.bytes().is_empty() {
+            return Err(Error::TensorRt("the plan is empty".into()));
         }
         let gpu = Gpu::first()?;
         self.release().refuses(&gpu).map_or(Ok(()), |reason| Err(Error::Gpu(reason)))?;

@@ -89,10 +89,9 @@ impl Session {
             stream.memcpy_htod(tensor.bytes(), &mut buffers[index])?;
         }
         for (index, output) in (tensors.len()..).zip(&engine.signature.outputs) {
-            let bytes = match call.shape(index)? {
-                Some(shape) => shape.iter().try_fold(output.dtype.size(), |bytes, &size| bytes.checked_mul(size)),
-                None => usize::try_from(call.context().max_output_bytes(engine.ports[index])?).ok(),
-            };
+            // A size that depends on data is asked for during the run.
+            let shape = call.shape(index)?.unwrap_or_default();
+            let bytes = shape.iter().try_fold(output.dtype.size(), |bytes, &size| bytes.checked_mul(size));
             call.reserve(index, bytes.ok_or_else(|| Error::Tensor(format!("the output {output} is too large")))?)?;
         }
         // The inputs are only borrowed.
@@ -188,20 +187,32 @@ impl Call<'_> {
 
     fn reserve(&mut self, index: usize, bytes: usize) -> Result<()> {
         let Session { stream, buffers, engine, .. } = &mut *self.session;
-        if buffers[index].len() < bytes {
-            buffers[index] = stream.alloc_zeros(bytes)?;
-        }
-        let (port, address, capacity) =
-            (engine.0.ports[index], buffers[index].device_ptr(stream).0, buffers[index].len());
-        Ok(self.context().set_buffer(port, address, capacity)?)
+        let (port, address) = (engine.0.ports[index], grow(&mut buffers[index], stream, bytes)?);
+        Ok(self.context().set_address(port, address)?)
     }
 
     fn enqueue(&mut self) -> Result<()> {
-        let stream = self.session.stream.cu_stream().addr();
+        let Session { contexts, buffers, stream, engine, .. } = &mut *self.session;
+        let mut failure = None;
+        let mut allocate = |port, bytes| {
+            let index = engine.0.ports.iter().position(|&other| other == port).expect("every port has a buffer");
+            grow(&mut buffers[index], stream, bytes).map_err(|error| failure = Some(error)).unwrap_or(0)
+        };
         // SAFETY: `prepare` sized and bound every buffer for these shapes before it returned this call. The buffers
         // are freed in the order of this same stream, and the session waits for it before it drops the contexts.
-        unsafe { self.context().enqueue(stream) }?;
+        let outcome = unsafe {
+            contexts[self.profile].pin_mut().enqueue(stream.cu_stream().addr(), &mut sys::Allocator(&mut allocate))
+        };
+        failure.map_or(outcome.map_err(Error::from), Err)?;
         self.has_run = true;
         Ok(())
     }
+}
+
+/// Makes a buffer at least this large, and returns its address.
+fn grow(buffer: &mut CudaSlice<u8>, stream: &Arc<CudaStream>, bytes: usize) -> Result<u64> {
+    if buffer.len() < bytes {
+        *buffer = stream.alloc_zeros(bytes)?;
+    }
+    Ok(buffer.device_ptr(stream).0)
 }

@@ -76,7 +76,11 @@ impl TensorRt {
         let built = on_deep_stack(graph.values.len(), || {
             // TensorRT-RTX keeps one list of target architectures for the whole process.
             static TARGETS: RwLock<()> = RwLock::new(());
-            let _turn = if options.architectures.is_empty() { (Some(TARGETS.read()), None) } else { (None, Some(TARGETS.write())) };
+            let _turn = if options.architectures.is_empty() {
+                (Some(TARGETS.read()), None)
+            } else {
+                (None, Some(TARGETS.write()))
+            };
             let lowering = Lowering::new(self.api.create_network()?, graph, &options, self.release, fixed)?;
             for profile in options.profiles.iter().filter(|_| !dynamic.is_empty()) {
                 let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));

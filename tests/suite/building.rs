@@ -10,7 +10,10 @@ use crate::harness::*;
 
 pub fn mlp() -> Graph {
     let (net, w) = (Network::new(), Weights::random(0));
-    net.output("y", net.input::<f32>("x", (n(), 16)).fully_connected(w.at("a"), 32).relu().fully_connected(w.at("b"), 4));
+    net.output(
+        "y",
+        net.input::<f32>("x", (n(), 16)).fully_connected(w.at("a"), 32).relu().fully_connected(w.at("b"), 4),
+    );
     net.finish().unwrap()
 }
 
@@ -42,9 +45,14 @@ fn a_guard_broken_at_one_end_of_a_profile_is_an_error() {
 #[test]
 fn options_reach_the_plan_or_are_refused() {
     let options = || BuildOptions::from(batches(4));
-    let plan = build(&mlp(), options().profile(batches(64)).architectures([89, 86]).workspace_bytes(1 << 28).optimization_level(0)).unwrap();
+    let plan = build(
+        &mlp(),
+        options().profile(batches(64)).architectures([89, 86]).workspace_bytes(1 << 28).optimization_level(0),
+    )
+    .unwrap();
     assert_eq!(plan.info().unwrap().profiles(), [batches(4), batches(64)]);
-    let [plain, again, tf32, targeted] = [options(), options(), options().tf32(true), options().architectures([86])].map(|options| build(&mlp(), options).unwrap());
+    let [plain, again, tf32, targeted] = [options(), options(), options().tf32(true), options().architectures([86])]
+        .map(|options| build(&mlp(), options).unwrap());
     assert_eq!(plain.bytes(), again.bytes());
     assert!(plain.bytes() != tf32.bytes() && plain.bytes() != targeted.bytes());
     assert_fails(build(&mlp(), options().architectures([90])), &["no target architecture 90"]);

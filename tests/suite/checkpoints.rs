@@ -17,14 +17,19 @@ fn read<T: Element>(weights: Weights, shape: &[usize]) -> Result<ArrayD<T>> {
 }
 
 fn write_raw(path: &Path, dtype: Dtype, count: usize, bytes: &[u8]) -> Weights {
-    fs::write(path, safetensors::serialize([("w", TensorView::new(dtype, vec![count], bytes).unwrap())], None).unwrap()).unwrap();
+    fs::write(
+        path,
+        safetensors::serialize([("w", TensorView::new(dtype, vec![count], bytes).unwrap())], None).unwrap(),
+    )
+    .unwrap();
     Weights::open(path).unwrap().at("w")
 }
 
 #[test]
 fn a_file_a_folder_and_a_sharded_index_read_the_same() {
     let (whole, sharded) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-    let (file, index) = (whole.path().join("any name.safetensors"), sharded.path().join("model.safetensors.index.json"));
+    let (file, index) =
+        (whole.path().join("any name.safetensors"), sharded.path().join("model.safetensors.index.json"));
     tensors!(a = array![1f32], b = array![2f32]).save(&file).unwrap();
     tensors!(a = array![1f32]).save(sharded.path().join("1.safetensors")).unwrap();
     tensors!(b = array![2f32]).save(sharded.path().join("2.safetensors")).unwrap();
@@ -70,7 +75,8 @@ fn a_conversion_that_would_change_the_meaning_is_refused() {
 
 #[test]
 fn misaligned_data_reads_right() {
-    let (folder, header) = (tempfile::tempdir().unwrap(), br#"{"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}} "#);
+    let (folder, header) =
+        (tempfile::tempdir().unwrap(), br#"{"w":{"dtype":"F32","shape":[1],"data_offsets":[0,4]}} "#);
     assert_ne!(header.len() % 4, 0);
     let path = folder.path().join("w.safetensors");
     fs::write(&path, [&(header.len() as u64).to_le_bytes()[..], header, &2.5f32.to_le_bytes()].concat()).unwrap();

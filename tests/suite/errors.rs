@@ -15,7 +15,10 @@ fn an_error_gives_the_line_and_each_operand() {
         "{0}:{3}: head/matmul: the inner sizes differ: 3 against 4\n  \
          operand 0: f32 [n, 3], from {0}:{1}\n  \
          operand 1: f32 [4, 5], from {0}:{2}",
-        file!(), line + 1, line + 2, line + 3
+        file!(),
+        line + 1,
+        line + 2,
+        line + 3
     );
     assert_eq!(net.finish().unwrap_err().to_string(), expected);
 }
@@ -28,12 +31,17 @@ fn independent_mistakes_are_all_reported_and_their_echoes_are_not() {
     net.output("y", x.reshape((a * b, c)).softmax(0).fully_connected(Weights::random(0), 3));
     let bad = x.softmax(2);
     net.output("z", bad.reshape((bad.shape()[1], -1)).attention(bad, bad, Attention::new()));
-    assert_fails(net.finish(), &["2 errors", "expected 3 axes, but the shape is [2, 3]", "axis 2 is out of range for rank 2"]);
+    assert_fails(
+        net.finish(),
+        &["2 errors", "expected 3 axes, but the shape is [2, 3]", "axis 2 is out of range for rank 2"],
+    );
 }
 
 #[test]
 fn sizes_must_be_provably_equal_or_asserted() {
-    let inputs = |net| -> (Tensor<f32>, Tensor<f32>) { (Network::input(net, "a", [n()]), Network::input(net, "b", [Dim::named("m")])) };
+    let inputs = |net| -> (Tensor<f32>, Tensor<f32>) {
+        (Network::input(net, "a", [n()]), Network::input(net, "b", [Dim::named("m")]))
+    };
     let (refused, net) = (Network::new(), Network::new());
     let (a, b) = inputs(&refused);
     refused.output("y", a + b);
@@ -42,7 +50,10 @@ fn sizes_must_be_provably_equal_or_asserted() {
     assert_fails(refused.finish(), &["may differ: n against m", "assert_shape"]);
     let graph = net.finish().unwrap();
     assert_eq!(graph.eval(&tensors!(a = array![1f32], b = array![2f32])).unwrap(), tensors!(y = array![5f32]));
-    assert_fails(graph.eval(&tensors!(a = counting(&[2]), b = counting(&[3]))), &[file!(), "[m] must be [n], but m = 3, n = 2"]);
+    assert_fails(
+        graph.eval(&tensors!(a = counting(&[2]), b = counting(&[3]))),
+        &[file!(), "[m] must be [n], but m = 3, n = 2"],
+    );
 }
 
 #[test]
@@ -107,7 +118,10 @@ fn wrong_inputs_are_told_what_is_expected() {
     let (graph, good) = (net.finish().unwrap(), tensors!(a = counting(&[3, 2])));
     assert_fails(graph.eval(&good), &["`b` is missing", "b: f32 [n, 2]"]);
     assert_fails(graph.eval(&good.clone().with("c", counting(&[1]))), &["no input `c`", "a: f32 [n, 2]"]);
-    assert_fails(graph.eval(&good.clone().with("b", counting(&[4, 2]))), &["f32 [n, 2], here [3, 2], but it is f32 [4, 2]"]);
+    assert_fails(
+        graph.eval(&good.clone().with("b", counting(&[4, 2]))),
+        &["f32 [n, 2], here [3, 2], but it is f32 [4, 2]"],
+    );
     let mut outputs = graph.eval(&good.with("b", counting(&[3, 2]))).unwrap();
     assert_fails(outputs.take::<i32>("y"), &["is f32 [3, 2], but was asked for as i32"]);
     assert_fails(outputs.take::<f32>("z"), &["no tensor `z`", "[y]"]);

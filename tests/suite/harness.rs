@@ -75,8 +75,13 @@ impl Target {
             let (ports, outputs) = (graph.outputs_for(&inputs).unwrap(), run(&inputs).unwrap());
             for (name, want) in expected.iter() {
                 let port = ports.iter().find(|port| port.name == name).unwrap();
-                assert!(port.dtype == want.dtype() && port.shape.fixed().is_none_or(|shape| shape == want.shape()), "{port} is not {want}");
-                if let Some(Err(error)) = outputs.as_ref().map(|outputs| tolerance.check(outputs.get(name).unwrap(), want)) {
+                assert!(
+                    port.dtype == want.dtype() && port.shape.fixed().is_none_or(|shape| shape == want.shape()),
+                    "{port} is not {want}"
+                );
+                if let Some(Err(error)) =
+                    outputs.as_ref().map(|outputs| tolerance.check(outputs.get(name).unwrap(), want))
+                {
                     failures.push(format!("`{name}`: {error}"));
                 }
             }

@@ -5,12 +5,12 @@ mod harness;
 #[path = "../support/target.rs"]
 mod target;
 
-mod random;
 mod building;
 mod checkpoints;
 mod errors;
 mod plan_files;
 mod precision;
+mod random;
 mod reported_faults;
 mod running;
 mod semantics;

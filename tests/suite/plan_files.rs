@@ -18,7 +18,8 @@ fn a_plan_file_is_tensorrts_bytes_and_loads_with_or_without_its_companion() {
     assert_eq!(plan.info().unwrap().outputs()[0].to_string(), "y: f32 [n, 4]");
 
     let companion = folder.path().join("m.plan.json");
-    fs::write(&companion, format!("\u{feff}{}", fs::read_to_string(&companion).unwrap().replace('\n', "\r\n"))).unwrap();
+    fs::write(&companion, format!("\u{feff}{}", fs::read_to_string(&companion).unwrap().replace('\n', "\r\n")))
+        .unwrap();
     assert_eq!(Plan::load(&path).unwrap().info(), plan.info());
     fs::remove_file(companion).unwrap();
     assert!(Plan::load(&path).unwrap().info().is_none());
@@ -56,7 +57,7 @@ fn a_damaged_plan_or_a_foreign_companion_is_refused() {
     json["format"] = 99.into();
     fs::write(&companion, json.to_string()).unwrap();
     assert_fails(Plan::load(&path), &["format 99"]);
-    assert_fails(trt.engine(&Plan::from_bytes(b"\x08\x07onnx".to_vec())), &["not a TensorRT plan"]);
+    assert_fails(trt.engine(&Plan::from_bytes(Vec::new())), &["empty"]);
 }
 
 /// Every later release must still read this file as it is.

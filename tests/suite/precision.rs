@@ -17,12 +17,16 @@ fn relative_error(got: impl IntoIterator<Item = f32>, want: impl IntoIterator<It
 /// Checks `a · bᵀ` in `T`, as a linear layer and as a 1×1 convolution.
 fn check_product<T: Float>(on: Target, [rows, inner, columns]: [usize; 3], scale: f32, limit: f64) {
     let rounded = |x: ArrayD<f32>| HostTensor::from(x).cast(T::DTYPE).cast(DType::F32).into_array::<f32>().unwrap();
-    let [a, b] = [noise(&[rows, inner], 1) * scale, noise(&[columns, inner], 2)].map(|x| rounded(x).into_dimensionality::<Ix2>().unwrap());
+    let [a, b] = [noise(&[rows, inner], 1) * scale, noise(&[columns, inner], 2)]
+        .map(|x| rounded(x).into_dimensionality::<Ix2>().unwrap());
     let net = Network::new();
     let (x, weight) = (net.input::<T>("a", (rows, inner)), net.constant(b.view()).cast::<T>());
     net.output("linear", x.linear(weight, None));
     let image = x.transpose(0, 1).reshape((1, inner, 8, -1));
-    net.output("conv", image.conv_with(weight.unsqueeze([2, 3]), None, Conv::new()).reshape((columns, rows)).transpose(0, 1));
+    net.output(
+        "conv",
+        image.conv_with(weight.unsqueeze([2, 3]), None, Conv::new()).reshape((columns, rows)).transpose(0, 1),
+    );
     let graph = net.finish().unwrap();
     let inputs = tensors!(a = HostTensor::from(&a).cast(T::DTYPE));
     let Some(outputs) = on.load(&graph, Profile::new()).unwrap()(&inputs).unwrap() else { return };

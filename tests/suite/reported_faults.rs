@@ -192,14 +192,18 @@ fn a_linear_layer_takes_only_the_last_axis() {
 
 #[test]
 fn one_error_lists_every_bad_weight() {
-    let stored = [("head.weight", counting(&[21, 128, 1, 1])), ("fc.weight", counting(&[3, 2])), ("fc.biass", counting(&[2]))];
+    let stored =
+        [("head.weight", counting(&[21, 128, 1, 1])), ("fc.weight", counting(&[3, 2])), ("fc.biass", counting(&[2]))];
     let (net, w) = (Network::new(), Weights::from(NamedTensors::from_iter(stored)));
     let x = net.input::<f32>("x", (1, 128, 4, 3)).conv(w.at("head"), 255, 1, Conv::new().no_bias());
     net.output("y", x.fully_connected(w.at("fc"), 2));
-    assert_fails(net.finish(), &[
-        "3 errors",
-        "`head.weight` must be [255, 128, 1, 1], but the checkpoint has [21, 128, 1, 1]",
-        "`fc.weight` must be [2, 3], but the checkpoint has [3, 2]",
-        "no `fc.bias` [2]; the nearest is `fc.biass`",
-    ]);
+    assert_fails(
+        net.finish(),
+        &[
+            "3 errors",
+            "`head.weight` must be [255, 128, 1, 1], but the checkpoint has [21, 128, 1, 1]",
+            "`fc.weight` must be [2, 3], but the checkpoint has [3, 2]",
+            "no `fc.bias` [2]; the nearest is `fc.biass`",
+        ],
+    );
 }

@@ -60,8 +60,9 @@ fn a_plan_keeps_its_guards_without_its_companion() {
 
 #[test]
 #[ignore = "needs a GPU"]
-fn half_a_plan_is_an_error() {
+fn half_a_plan_and_another_kind_of_file_are_errors() {
     let plan = build(&mlp(), batches(4)).unwrap();
-    let half = Plan::from_bytes(plan.bytes()[..plan.bytes().len() / 2].to_vec());
-    assert_fails(TensorRt::load().unwrap().engine(&half), &["cannot load the plan"]);
+    for bytes in [plan.bytes()[..plan.bytes().len() / 2].to_vec(), b"\x08\x07\x12\x07pytorch".repeat(100), vec![0]] {
+        assert_fails(TensorRt::load().unwrap().engine(&Plan::from_bytes(bytes)), &["cannot load the plan"]);
+    }
 }

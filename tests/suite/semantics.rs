@@ -207,11 +207,16 @@ everywhere! {
 }
 
 fn attend([q, k, v]: [&ArrayD<f32>; 3], sees: impl Fn(usize, usize) -> bool) -> ArrayD<f32> {
-    let head = |x: &ArrayD<f32>, index| x.index_axis(Axis(0), 0).index_axis(Axis(0), index).into_dimensionality::<Ix2>().unwrap().to_owned();
+    let head = |x: &ArrayD<f32>, index| {
+        x.index_axis(Axis(0), 0).index_axis(Axis(0), index).into_dimensionality::<Ix2>().unwrap().to_owned()
+    };
     let mut output = q.clone();
     for (index, mut rows) in output.index_axis_mut(Axis(0), 0).outer_iter_mut().enumerate() {
         let mut weights = head(q, index).dot(&head(k, index / 2).t()).mapv(|score| (score / 32f32.sqrt()).exp());
-        weights.indexed_iter_mut().filter(|((row, column), _)| !sees(*row, *column)).for_each(|(_, weight)| *weight = 0.0);
+        weights
+            .indexed_iter_mut()
+            .filter(|((row, column), _)| !sees(*row, *column))
+            .for_each(|(_, weight)| *weight = 0.0);
         let totals = weights.sum_axis(Axis(1)).mapv(|total| total.max(f32::MIN_POSITIVE)).insert_axis(Axis(1));
         rows.assign(&(weights / totals).dot(&head(v, index / 2)));
     }

@@ -15,9 +15,15 @@ impl Lowering<'_> {
 
     pub fn exact_constant(&self, data: HostTensor) -> Result<Wire> {
         let shape: Vec<i64> = data.shape().iter().map(|&size| size as i64).collect();
-        self.kept.borrow_mut().push(data.clone());
         // SAFETY: the bytes are the whole tensor's, and `kept` shares them until after the network is dropped.
-        self.add(|net| unsafe { net.add_constant(data.dtype().into(), &shape, data.bytes()) })
+        let id = self.call(|net| unsafe { net.add_constant(data.dtype().into(), &shape, data.bytes()) })?;
+        self.kept.borrow_mut().insert(id, data);
+        self.wire(id)
+    }
+
+    /// The values of a constant.
+    pub fn data(&self, x: Wire) -> Option<HostTensor> {
+        self.kept.borrow().get(&x.id).cloned()
     }
 
     /// A constant that broadcasts against `like`.
@@ -40,20 +46,14 @@ impl Lowering<'_> {
         if x.dtype == to {
             return Ok(x);
         }
-        // Bytes convert only to and from floats.
-        let is_direct = x.dtype == DType::F32 || to == DType::F32 || !(x.dtype.is_byte() || to.is_byte());
+        // u8 converts only to and from floats.
+        let is_direct = x.dtype == DType::F32 || to == DType::F32 || (x.dtype != DType::U8 && to != DType::U8);
         let x = if is_direct { x } else { self.cast(x, DType::F32)? };
         self.add(|net| net.add_cast(x.id, to.into()))
     }
 
     pub fn widen_bytes(&self, x: Wire) -> Result<Wire> {
         if x.dtype.is_byte() { self.cast(x, DType::I32) } else { Ok(x) }
-    }
-
-    /// A tensor of its own, in the type that crosses the edge of a branch or a loop.
-    pub fn boundary(&self, x: Wire) -> Result<Wire> {
-        let x = self.widen_bytes(x)?;
-        self.add(|net| net.add_identity(x.id))
     }
 
     /// Wraps a wider integer into the range of `dtype`, if that is a byte.
@@ -65,6 +65,26 @@ impl Lowering<'_> {
         let turns = self.binary(ElementWise::FloorDiv, shifted, self.int(256, x)?)?;
         let excess = self.binary(ElementWise::Prod, turns, self.int(256, x)?)?;
         self.cast(self.binary(ElementWise::Sub, x, excess)?, DType::I32)
+    }
+
+    pub fn is_nan(&self, x: Wire) -> Result<Wire> {
+        self.unary(Unary::IsNan, self.accumulating(x)?)
+    }
+
+    /// Runs a layer that picks among elements, and gives NaN wherever it saw one. TensorRT's would skip them.
+    /// `largest` must look at the same elements as `pick`.
+    pub fn spreading_nan(
+        &self,
+        x: Wire,
+        pick: impl Fn(Wire) -> Result<Wire>,
+        largest: impl Fn(Wire) -> Result<Wire>,
+    ) -> Result<Wire> {
+        if !x.dtype.is_float() {
+            return pick(x);
+        }
+        let (picked, saw_nan) = (pick(x)?, largest(self.cast(self.is_nan(x)?, DType::F16)?)?);
+        let saw_nan = self.binary(ElementWise::Greater, saw_nan, self.int(0, saw_nan)?)?;
+        self.select(saw_nan, self.scalar(Scalar::Float(f64::NAN), picked)?, picked)
     }
 
     pub fn unary(&self, op: Unary, x: Wire) -> Result<Wire> {
@@ -84,7 +104,8 @@ impl Lowering<'_> {
     pub fn select(&self, condition: Wire, yes: Wire, no: Wire) -> Result<Wire> {
         // As in `binary`.
         if yes.dtype == DType::Bool {
-            return self.cast(self.select(condition, self.cast(yes, DType::I32)?, self.cast(no, DType::I32)?)?, DType::Bool);
+            return self
+                .cast(self.select(condition, self.cast(yes, DType::I32)?, self.cast(no, DType::I32)?)?, DType::Bool);
         }
         let [condition, yes, no] = self.align([condition, yes, no])?;
         self.add(|net| net.add_select(condition.id, yes.id, no.id))
@@ -104,8 +125,13 @@ impl Lowering<'_> {
         if count == 0 {
             return Ok(x);
         }
-        let shape = [vec![0; x.rank], vec![1; count]].concat();
-        let appended = self.add(|net| net.add_reshape(x.id, &shape, true))?;
+        let mut sizes = self.call(|net| net.shape(x.id))?;
+        if sizes.iter().all(|&size| size >= 0) {
+            sizes.splice(axis..axis, vec![1; count]);
+            return self.reshape(x, &sizes.into());
+        }
+        // Zeros copy sizes only in place, so the new axes are appended and then moved.
+        let appended = self.add(|net| net.add_reshape(x.id, &[vec![0; x.rank], vec![1; count]].concat(), true))?;
         self.transpose(appended, &Vec::from_iter((0..axis).chain(x.rank..x.rank + count).chain(axis..x.rank)))
     }
 
@@ -118,6 +144,9 @@ impl Lowering<'_> {
     }
 
     pub fn reshape(&self, x: Wire, shape: &Shape) -> Result<Wire> {
+        if let (Some(data), Some(shape)) = (self.data(x), shape.fixed()) {
+            return self.exact_constant(data.reshaped(shape));
+        }
         let (sizes, tensor) = self.extent(shape)?;
         let id = self.call(|net| net.add_reshape(x.id, &sizes, false))?;
         self.with_inputs(id, [(1, tensor)])
@@ -153,7 +182,13 @@ impl Lowering<'_> {
     }
 
     /// Runs `lower` with leading axes added until there are `rank`, for layers that refuse fewer.
-    pub fn with_rank(&self, x: Wire, shape: &Shape, rank: usize, lower: impl FnOnce(Wire) -> Result<Wire>) -> Result<Wire> {
+    pub fn with_rank(
+        &self,
+        x: Wire,
+        shape: &Shape,
+        rank: usize,
+        lower: impl FnOnce(Wire) -> Result<Wire>,
+    ) -> Result<Wire> {
         if x.rank >= rank { lower(x) } else { self.reshape(lower(self.insert_axes(x, 0, rank - x.rank)?)?, shape) }
     }
 

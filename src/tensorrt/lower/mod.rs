@@ -1,11 +1,12 @@
 //! Turning a graph into an `INetworkDefinition`, node by node.
 
 mod emit;
+mod looping;
 mod precision;
 mod sizes;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
 
 use cxx::UniquePtr;
@@ -29,7 +30,8 @@ pub(crate) struct Wire {
 pub(crate) struct Site<'g> {
     pub inputs: Vec<Wire>,
     pub input_types: Vec<TensorType>,
-    pub constants: Vec<Option<&'g HostTensor>>,
+    /// Whether each input is the same on every run.
+    pub is_constant: Vec<bool>,
     pub output_types: Vec<TensorType>,
     pub blocks: &'g [Block],
 }
@@ -47,19 +49,25 @@ impl Site<'_> {
 pub(crate) struct Lowering<'g> {
     /// Declared before `kept`, so that it is dropped before the weights that it points to.
     network: RefCell<UniquePtr<sys::Network>>,
-    kept: RefCell<Vec<HostTensor>>,
+    kept: RefCell<HashMap<u32, HostTensor>>,
     graph: &'g Graph,
     options: &'g BuildOptions,
     pub release: Release,
     pub capabilities: Capabilities,
     fixed: Bindings,
     wires: RefCell<Vec<Option<Wire>>>,
+    /// The results of nodes that depend on constants alone.
+    folded: RefCell<HashMap<ValueId, HostTensor>>,
+    /// Those that were too large to fold.
+    unfolded: RefCell<HashSet<ValueId>>,
     /// Sizes and shapes that already have a tensor.
     shapes: RefCell<HashMap<Shape, Wire>>,
 }
 
 /// Marks a node's number in TensorRT's layer names, so that its errors can be traced back.
 const NODE_MARK: char = '#';
+/// How many elements a folded node may have, however small its inputs.
+const MAX_FOLDED_GROWTH: usize = 4096;
 const MAX_LAYER_NAME: usize = 200;
 
 impl<'g> Lowering<'g> {
@@ -79,6 +87,8 @@ impl<'g> Lowering<'g> {
             capabilities: release.capabilities(),
             fixed,
             wires: vec![None; graph.values.len()].into(),
+            folded: RefCell::default(),
+            unfolded: RefCell::default(),
             shapes: RefCell::default(),
         };
         let inputs = lowering.inputs()?;
@@ -89,7 +99,9 @@ impl<'g> Lowering<'g> {
             // at the edges, so there the cast must be that layer.
             let output = match port.dtype {
                 DType::U8 => lowering.cast(lowering.widen_bytes(result)?, DType::U8)?,
-                dtype => lowering.cast(result, dtype).and_then(|result| lowering.add(|net| net.add_identity(result.id)))?,
+                dtype => {
+                    lowering.cast(result, dtype).and_then(|result| lowering.add(|net| net.add_identity(result.id)))?
+                }
             };
             lowering.call(|net| net.mark_output(output.id, &port.name))?;
         }
@@ -150,7 +162,7 @@ impl<'g> Lowering<'g> {
         if let Some(wire) = self.wires.borrow()[id] {
             return Ok(wire);
         }
-        let wire = self.constant(self.graph.values[id].constant.clone().expect("nodes are in running order"))?;
+        let wire = self.constant(self.known(id).expect("nodes are in running order"))?;
         self.wires.borrow_mut()[id] = Some(wire);
         Ok(wire)
     }
@@ -167,40 +179,61 @@ impl<'g> Lowering<'g> {
         block.results.iter().map(|&id| self.get(id)).collect()
     }
 
-    /// Runs `lower` while the blocks' captured values pass through `enter`.
-    pub fn capturing<R>(
-        &self,
-        blocks: &[Block],
-        enter: impl Fn(Wire) -> Result<Wire>,
-        lower: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
+    /// Lowers a block that has no parameters, while its captured values pass through `enter`.
+    pub fn block_entering(&self, block: &Block, enter: impl Fn(Wire) -> Result<Wire>) -> Result<Vec<Wire>> {
         let mut outer = Vec::new();
-        for &id in blocks.iter().flat_map(|block| &block.captures) {
-            if outer.iter().all(|&(seen, _)| seen != id) {
-                outer.push((id, self.get(id)?));
-                let inner = enter(self.widen_bytes(self.get(id)?)?)?;
-                self.wires.borrow_mut()[id] = Some(inner);
-            }
+        for &id in block.captures.iter().filter(|&&id| self.known(id).is_none()) {
+            let inner = enter(self.get(id)?)?;
+            outer.push((id, self.wires.borrow_mut()[id].replace(inner)));
         }
-        let result = lower();
-        outer.into_iter().for_each(|(id, wire)| self.wires.borrow_mut()[id] = Some(wire));
-        result
+        let results = self.block(block, &[]);
+        outer.into_iter().for_each(|(id, wire)| self.wires.borrow_mut()[id] = wire);
+        results
+    }
+
+    fn known(&self, id: ValueId) -> Option<HostTensor> {
+        self.graph.values[id].constant.clone().or_else(|| self.folded.borrow().get(&id).cloned())
+    }
+
+    /// Evaluates a node of constants on the CPU, unless that would grow the plan. TensorRT's own folding is slow, and
+    /// it gets some layouts wrong and dies on some divisions.
+    fn fold(&self, node: &Node, outputs: &[TensorType]) -> Result<Option<Vec<HostTensor>>> {
+        let Some(inputs) = node.inputs.iter().map(|&id| self.known(id)).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let limit = inputs.iter().map(HostTensor::len).sum::<usize>().max(MAX_FOLDED_GROWTH);
+        let is_small = outputs
+            .iter()
+            .all(|ty| ty.shape.fixed().is_some() && ty.shape.volume().as_usize().is_some_and(|volume| volume <= limit));
+        let is_fixed = node.primitive.sizes().into_iter().all(|size| self.resolve(size).value().is_some());
+        let folds = is_small && is_fixed && node.blocks.is_empty();
+        folds.then(|| crate::cpu::evaluate_node(self.graph, node, inputs, &self.fixed)).transpose()
     }
 
     fn node(&self, node: &Node) -> Result<()> {
         let output_types: Vec<TensorType> = node.outputs.iter().map(|&id| self.type_of(id)).collect();
+        if let Some(outputs) = self.fold(node, &output_types)? {
+            self.folded.borrow_mut().extend(node.outputs.iter().copied().zip(outputs));
+            return Ok(());
+        }
+        let is_constant = Vec::from_iter(
+            node.inputs.iter().map(|id| self.known(*id).is_some() || self.unfolded.borrow().contains(id)),
+        );
+        if !is_constant.contains(&false) {
+            self.unfolded.borrow_mut().extend(&node.outputs);
+        }
         let outputs = if output_types.iter().all(|ty| ty.shape.has_no_elements()) {
             output_types.iter().map(|ty| self.fill(ty, Scalar::Int(0))).collect::<Result<_>>()?
         } else {
-            let input = |&id: &ValueId| match (node.primitive.lowers_bytes(), &self.graph.values[id].constant) {
-                (true, Some(data)) if data.dtype() == DType::I8 => self.exact_constant(data.clone()),
+            let input = |&id: &ValueId| match (node.primitive.lowers_bytes(), self.known(id)) {
+                (true, Some(data)) if data.dtype() == DType::I8 => self.exact_constant(data),
                 (true, _) => self.get(id),
                 (false, _) => self.widen_bytes(self.get(id)?),
             };
             let site = Site {
                 inputs: node.inputs.iter().map(input).collect::<Result<_>>()?,
                 input_types: node.inputs.iter().map(|&id| self.type_of(id)).collect(),
-                constants: node.inputs.iter().map(|&id| self.graph.values[id].constant.as_ref()).collect(),
+                is_constant,
                 output_types: output_types.clone(),
                 blocks: &node.blocks,
             };

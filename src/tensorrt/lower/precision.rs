@@ -1,14 +1,46 @@
 //! Making each float type mean what it says, whatever TensorRT would do by itself.
 
-use trtsmith_sys::{ElementWise, Unary};
+use trtsmith_sys::ElementWise;
 
 use super::{Lowering, Wire};
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, Shape, bf16};
 
 /// The oldest compute capability with bf16 and TF32.
 const AMPERE: u32 = 80;
 
+/// Tensor cores truncate as they accumulate, so an f32 product's error grows with the number of its terms.
+const ACCURATE_TERMS: usize = 5000;
+const MAX_PIECES: usize = 64;
+
+/// An operand of a product, with its shape and the axis that is summed over.
+pub(crate) type Factor<'a> = (Wire, &'a Shape, usize);
+
 impl Lowering<'_> {
+    /// Sums a long f32 product in pieces, each short enough to stay f32-accurate. Each position of the summed axis
+    /// stands for `terms` terms.
+    pub fn in_pieces(
+        &self,
+        factors: [Factor; 2],
+        terms: usize,
+        multiply: impl Fn(Wire, Wire) -> Result<Wire>,
+    ) -> Result<Wire> {
+        let [(a, shape, axis), (b, ..)] = factors;
+        let Some(length) =
+            shape[axis].as_usize().filter(|&length| length * terms > ACCURATE_TERMS && self.must_split(a.dtype))
+        else {
+            return multiply(a, b);
+        };
+        let size = length.div_ceil((length * terms).div_ceil(ACCURATE_TERMS).min(MAX_PIECES)).next_multiple_of(4);
+        let piece = |start: usize| {
+            let [a, b] =
+                factors.map(|(x, shape, axis)| self.narrow(x, shape, axis, start, size.min(length - start).into()));
+            multiply(a?, b?)
+        };
+        (size..length)
+            .step_by(size)
+            .try_fold(piece(0)?, |total, start| self.binary(ElementWise::Sum, total, piece(start)?))
+    }
+
     /// Casts f16 and bf16 to f32, which is how TensorRT is told to accumulate in f32.
     pub fn accumulating(&self, x: Wire) -> Result<Wire> {
         if x.dtype.is_half() { self.cast(x, DType::F32) } else { Ok(x) }
@@ -33,13 +65,17 @@ impl Lowering<'_> {
         // Each operand is a head of 8 bits, which TF32 holds exactly, plus a small tail. Rounding through bf16
         // keeps f32's range. Only terms that involve a tail are rounded, and they are 2^8 times smaller.
         let split = |x: Wire| -> Result<(Wire, Wire)> {
+            if let Some(data) = self.data(x) {
+                let head = |x: f32| bf16::from_f32(x).to_f32();
+                return Ok((self.constant(data.map(head))?, self.constant(data.map(|x: f32| x - head(x)))?));
+            }
             let head = self.cast(self.cast(x, DType::Bf16)?, DType::F32)?;
             Ok((head, self.binary(ElementWise::Sub, x, head)?))
         };
         let ((a_head, a_tail), (b_head, b_tail)) = (split(a)?, split(b)?);
         let tails = self.binary(ElementWise::Sum, multiply(a_tail, b_head)?, multiply(a, b_tail)?)?;
         // An infinite operand makes its tail NaN, and then the heads alone give the right answer.
-        let tails = self.select(self.unary(Unary::IsNan, tails)?, self.int(0, tails)?, tails)?;
+        let tails = self.select(self.is_nan(tails)?, self.int(0, tails)?, tails)?;
         self.binary(ElementWise::Sum, multiply(a_head, b_head)?, tails)
     }
 }

@@ -57,7 +57,10 @@ pub fn sample(seed: u64) -> Sample {
         net: &net,
         is_wild: random.u8(..8) == 0,
         is_static: random.u8(..5) == 0,
-        steps_left: random.usize(1..7).into(),
+        steps_left: random
+            .usize(1..7)
+            .min(std::env::var("TRTSMITH_STEPS").map_or(usize::MAX, |most| most.parse().unwrap()))
+            .into(),
         random: random.into(),
         runs: runs.into(),
         accuracy: Accuracy::Exact.into(),
@@ -84,6 +87,12 @@ pub fn sample(seed: u64) -> Sample {
 impl<'n> Generator<'n> {
     pub fn pick<T: Copy>(&self, choices: &[T]) -> T {
         choices[self.random.borrow_mut().usize(..choices.len())]
+    }
+
+    pub fn layer(&self, names: &[&'static str]) -> &'static str {
+        let favourite =
+            std::env::var("TRTSMITH_LAYER").ok().and_then(|wanted| names.iter().find(|name| **name == wanted));
+        favourite.copied().filter(|_| self.coin()).unwrap_or_else(|| self.pick(names))
     }
 
     pub fn coin(&self) -> bool {
@@ -184,7 +193,8 @@ impl<'n> Generator<'n> {
     pub fn retype<T: Element>(&self, x: Tensor<'n, T>, is_first: bool) {
         use DType::*;
         // Rounding differences must not reach a type in which they would be whole steps.
-        let choices: &[DType] = if self.is_exact() { &[F32, F32, F32, F16, F16, Bf16, I32, I64, U8, I8, Bool] } else { &[F32, F16] };
+        let choices: &[DType] =
+            if self.is_exact() { &[F32, F32, F32, F16, F16, Bf16, I32, I64, U8, I8, Bool] } else { &[F32, F16] };
         trtsmith::with_element!(self.pick(choices), U => {
             if !is_first && U::DTYPE.is_float() && U::DTYPE != F32 {
                 self.rounds::<U>();
@@ -197,7 +207,8 @@ impl<'n> Generator<'n> {
     pub fn step<T: Element>(&self, x: Tensor<'n, T>) {
         self.note(format_args!("-> {x:?};"));
         let volume = |(_, sizes): &(Inputs, Profile)| sizes.tuned(&[x.shape().volume()].into()).map(|sizes| sizes[0]);
-        let is_last = self.steps_left.get() == 0 || self.runs.borrow().iter().any(|run| volume(run).is_none_or(|volume| volume > MAX_VOLUME));
+        let is_last = self.steps_left.get() == 0
+            || self.runs.borrow().iter().any(|run| volume(run).is_none_or(|volume| volume > MAX_VOLUME));
         if is_last || self.pick(&[true, false, false, false]) {
             self.net.output(&format!("y{}", self.accuracies.borrow().len()), x);
             self.accuracies.borrow_mut().push(self.accuracy.get());

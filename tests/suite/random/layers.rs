@@ -7,7 +7,7 @@ use super::generator::Generator;
 /// Draws one of the arms. If its condition holds, it binds its parameters, notes them, and adds its layer.
 macro_rules! one_of {
     ($g:ident; $($name:ident if $suits:expr $(, $parameter:ident = $value:expr)* => $layer:expr;)*) => {{
-        let name = $g.pick(&[$(stringify!($name)),*]);
+        let name = $g.layer(&[$(stringify!($name)),*]);
         $(if name == stringify!($name) && $suits {
             $g.note(format_args!("{name}"));
             $(let $parameter = $value;
@@ -156,9 +156,20 @@ pub fn floating<'n, T: Float>(g: &Generator<'n>, x: Tensor<'n, T>) -> Option<()>
     let filter = || g.pick(&[Filter::Linear, Filter::Linear, Filter::Cubic(-0.75)]);
     let mapping = || g.pick(&[Coordinates::HalfPixel, Coordinates::AlignCorners, Coordinates::Asymmetric]);
     let functions: [fn(Tensor<'n, T>) -> Tensor<'n, T>; 14] = [
-        Tensor::sigmoid, Tensor::tanh, Tensor::gelu, Tensor::gelu_tanh, Tensor::silu, Tensor::mish, Tensor::softplus,
-        Tensor::selu, Tensor::softsign, Tensor::hard_swish, Tensor::erf, Tensor::atan,
-        |x| (x.abs() + 1).log(), |x| (x.abs() + 1).pow(0.5),
+        Tensor::sigmoid,
+        Tensor::tanh,
+        Tensor::gelu,
+        Tensor::gelu_tanh,
+        Tensor::silu,
+        Tensor::mish,
+        Tensor::softplus,
+        Tensor::selu,
+        Tensor::softsign,
+        Tensor::hard_swish,
+        Tensor::erf,
+        Tensor::atan,
+        |x| (x.abs() + 1).log(),
+        |x| (x.abs() + 1).pow(0.5),
     ];
     one_of! { g;
         function if true, index = g.pick(&Vec::from_iter(0..functions.len())) => rounded(functions[index](x));

@@ -1,6 +1,7 @@
 //! Seeded random graphs with symbolic sizes.
 //!
 //! `TRTSMITH_SEEDS=100..2000` chooses other seeds, and `TRTSMITH_TRACE=1` prints each graph before it runs.
+//! To find the layer at fault, `TRTSMITH_STEPS=2` cuts each graph short; `TRTSMITH_LAYER=conv` favours a layer.
 
 mod generator;
 mod layers;

@@ -1,0 +1,164 @@
+//! The command, as a user runs it.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+use trtsmith::ndarray::ArrayD;
+use trtsmith::{NamedTensors, TensorRt};
+
+/// A folder with a small ESPCN checkpoint and an input for it.
+fn workplace() -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let layers = [("conv1", [4, 1, 5, 5]), ("conv2", [2, 4, 3, 3]), ("conv3", [4, 2, 3, 3])].into_iter().flat_map(
+        |(name, shape)| {
+            [("weight", &shape[..]), ("bias", &shape[..1])]
+                .map(|(key, shape)| (format!("module.{name}.{key}"), ArrayD::from_elem(shape, 0.1f32)))
+        },
+    );
+    NamedTensors::from_iter(layers).save(folder.path().join("w.safetensors")).unwrap();
+    NamedTensors::new()
+        .with("x", ArrayD::<f32>::ones(&[2, 1, 3, 5][..]))
+        .save(folder.path().join("x.safetensors"))
+        .unwrap();
+    folder
+}
+
+fn command(folder: &Path, line: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_trtsmith"));
+    command.current_dir(folder).args(line.split(' '));
+    command
+}
+
+/// Checks the status, and that each part is on stdout after a success or on stderr after a failure.
+#[track_caller]
+fn expect(mut command: impl std::borrow::BorrowMut<Command>, status: i32, parts: &[&str]) {
+    let output = command.borrow_mut().output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert_eq!(output.status.code(), Some(status), "{stdout}{stderr}");
+    for part in parts {
+        assert!(if status == 0 { &stdout } else { &stderr }.contains(part), "`{part}` is not in: {stdout}{stderr}");
+    }
+}
+
+#[test]
+fn a_built_plan_can_be_inspected() {
+    let folder = workplace();
+    let line = "build espcn --weights w.safetensors --precision f16 --dim batch=1:2:4 --dim width=5 -o m.plan";
+    expect(command(folder.path(), line), 0, &["wrote m.plan"]);
+    let facts = [
+        "x: f32 [batch, 1, height, width]",
+        "[batch, 1, 2*height, 2*width]",
+        "batch=1:2:4",
+        "width=5",
+        "f16",
+        "TensorRT",
+    ];
+    expect(command(folder.path(), "inspect m.plan"), 0, &facts);
+}
+
+#[test]
+fn a_model_runs_on_the_cpu_with_no_tensorrt() {
+    let folder = workplace();
+    let mut run = command(folder.path(), "run espcn --cpu -w w.safetensors -i x.safetensors -o y.safetensors");
+    expect(run.env("TRTSMITH_TENSORRT", "nowhere"), 0, &["y: f32 [2, 1, 6, 10]"]);
+    assert!(
+        NamedTensors::load(folder.path().join("y.safetensors"))
+            .unwrap()
+            .take::<f32>("y")
+            .unwrap()
+            .iter()
+            .all(|&y| y > 0.1)
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_plan_gives_what_the_cpu_does() {
+    let folder = workplace();
+    for line in [
+        "build espcn -w w.safetensors -o m.plan",
+        "run m.plan -i x.safetensors -o gpu",
+        "run espcn --cpu -w w.safetensors -i x.safetensors -o cpu",
+    ] {
+        expect(command(folder.path(), line), 0, &[]);
+    }
+    let [gpu, cpu] =
+        ["gpu", "cpu"].map(|name| NamedTensors::load(folder.path().join(name)).unwrap().take::<f32>("y").unwrap());
+    approx::assert_abs_diff_eq!(gpu, cpu, epsilon = 1e-5);
+}
+
+#[test]
+fn mistakes_go_to_stderr_with_status_1_and_lose_nothing() {
+    let folder = workplace();
+    fs::write(folder.path().join("m.plan"), "old").unwrap();
+    for (line, part) in [
+        ("build espcn -w w.safetensors --dim batch=4:2:1 -o m.plan", "min <= opt <= max"),
+        ("build espcn -w w.safetensors --dim seq=8 -o m.plan", "no dim `seq`"),
+        ("build espcn -w w.safetensors --dim batch -o m.plan", "NAME=MIN:OPT:MAX"),
+        ("build resnet18 -w w.safetensors -o m.plan", "has no `bn1.weight` [64]"),
+        ("build espcn -w missing -o m.plan", "missing: No such file"),
+        ("build espcn -w w.safetensors -o w.safetensors", "being read"),
+        ("build espcn -w w.safetensors -o no/m.plan", "cannot write in its folder"),
+        ("build vgg -w w.safetensors -o m.plan", "resnet18"),
+        ("run espcn --cpu -w w.safetensors -i w.safetensors", "x: f32 [batch, 1, height, width]"),
+        ("run espcn -i x.safetensors", "is a model, not a plan"),
+        ("inspect m.plan", "no companion"),
+    ] {
+        expect(command(folder.path(), line), 1, &[part]);
+    }
+    assert_eq!(fs::read(folder.path().join("m.plan")).unwrap(), b"old");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn tensorrts_log_is_shown_on_request() {
+    let folder = workplace();
+    let output = command(folder.path(), "-vv build espcn -w w.safetensors -o m.plan").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("TRACE tensorrt"));
+}
+
+#[test]
+fn tensorrt_is_found_in_each_place_and_a_failure_lists_them() {
+    let (folder, trt) = (tempfile::tempdir().unwrap(), TensorRt::load().unwrap());
+    let doctor = || {
+        let mut doctor = command(folder.path(), "doctor");
+        doctor.env_clear().env("PATH", "").env("XDG_CACHE_HOME", folder.path());
+        doctor
+    };
+    // A system-wide installation is always found first, and leaves nothing to test.
+    if trt.path().is_relative() {
+        return expect(command(folder.path(), "doctor"), 0, &[&trt.release().to_string()]);
+    }
+    expect(doctor(), 1, &["TRTSMITH_TENSORRT: not set", "the system loader", "Python environment", "trtsmith setup"]);
+    expect(doctor().env("TRTSMITH_TENSORRT", folder.path()), 1, &["TRTSMITH_TENSORRT: no TensorRT library in"]);
+    expect(doctor().env("TRTSMITH_TENSORRT", trt.path()), 0, &[&trt.release().to_string(), "plans build"]);
+
+    let link = |to: &str| {
+        fs::create_dir_all(folder.path().join(to)).unwrap();
+        std::os::unix::fs::symlink(trt.path(), folder.path().join(to).join("libtensorrt_rtx.so.1")).unwrap();
+    };
+    link("venv/lib/python3.12/site-packages/tensorrt_rtx_libs");
+    expect(doctor().env("VIRTUAL_ENV", folder.path().join("venv")), 0, &["site-packages"]);
+    link("trtsmith/rtx-1.6/tensorrt_rtx_libs");
+    expect(doctor(), 0, &["trtsmith/rtx-1.6"]);
+    expect(
+        command(folder.path(), "setup").env("XDG_CACHE_HOME", folder.path()).env("PATH", ""),
+        0,
+        &["already installed", "licence"],
+    );
+}
+
+#[test]
+fn the_hubs_cache_is_read_offline() {
+    let folder = workplace();
+    let repository = folder.path().join("hub/models--someone--espcn");
+    ["refs", "snapshots/abc"].iter().for_each(|sub| fs::create_dir_all(repository.join(sub)).unwrap());
+    fs::write(repository.join("refs/main"), "abc").unwrap();
+    fs::copy(folder.path().join("w.safetensors"), repository.join("snapshots/abc/model.safetensors")).unwrap();
+    for (name, status, part) in [("espcn", 0, "y: f32"), ("other", 1, "HF_HUB_OFFLINE")] {
+        let mut run = command(folder.path(), &format!("run espcn --cpu -w hf:someone/{name} -i x.safetensors"));
+        expect(run.env("HF_HUB_CACHE", folder.path().join("hub")).env("HF_HUB_OFFLINE", "1"), status, &[part]);
+    }
+}
