@@ -43,7 +43,8 @@ fn main() {
             .flag(folder)
             .define("TRTSMITH_ABI", abi)
             .define("nvinfer1", format!("nvinfer1_{abi}").as_str())
-            .files(["shim/api.cpp", "shim/network.cpp", "shim/engine.cpp"])
+            .define("nvonnxparser", format!("nvonnxparser_{abi}").as_str())
+            .files(["shim/api.cpp", "shim/network.cpp", "shim/onnx.cpp", "shim/engine.cpp"])
             .compile(&format!("trtsmith_{abi}"));
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use ndarray::ArrayD;
 
 use crate::dim::list;
+use crate::graph::TensorType;
 use crate::weights::SafetensorsFile;
 use crate::{Element, Error, HostTensor, Result};
 
@@ -49,11 +50,15 @@ impl NamedTensors {
         self.0.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
+    pub(crate) fn types(&self) -> BTreeMap<&str, TensorType> {
+        self.iter().map(|(name, tensor)| (name, TensorType::new(tensor.dtype(), tensor.shape()))).collect()
+    }
+
     /// Maps a safetensors file, which must not be changed while its tensors are in use.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let file = SafetensorsFile::open(path.as_ref())?;
         let load = |name: String| {
-            let tensor = file.tensor(&name).map_err(|reason| Error::file(path.as_ref(), reason))?;
+            let tensor = file.tensor(&name, None).map_err(|reason| Error::file(path.as_ref(), reason))?;
             Ok((name, tensor))
         };
         file.names().into_iter().map(load).collect()

@@ -3,6 +3,7 @@
 //! `cargo bench -- gpu/conv` picks by way and by name. Throughput counts operations where a workload gives them, and
 //! the bytes of its inputs and outputs otherwise.
 
+mod heads;
 mod workloads;
 
 use std::cell::LazyCell;
@@ -10,7 +11,7 @@ use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use trtsmith::ndarray::ArrayD;
-use trtsmith::{BuildOptions, DType, Dim, Gpu, Graph, HostTensor, Inputs, Network, Profile, SessionOptions, TensorRt};
+use trtsmith::{BuildOptions, Dim, Gpu, Graph, HostTensor, Inputs, Network, Port, Profile, SessionOptions, TensorRt};
 use workloads::Workload;
 
 impl Workload {
@@ -27,15 +28,16 @@ impl Workload {
     /// Floats from -1 to 1, and integers from 0 to 99.
     fn inputs(&self, graph: &Graph) -> Inputs {
         let mut random = fastrand::Rng::with_seed(0);
-        let mut values = |dtype: DType, shape: Vec<usize>| {
-            let (offset, range) = if dtype.is_float() { (-1.0, 2.0) } else { (0.0, 100.0) };
-            HostTensor::from(ArrayD::from_shape_simple_fn(shape, || offset + range * random.f32())).cast(dtype)
+        let mut values = |port: &Port| {
+            let shape = self.profile().tuned(&port.shape).unwrap();
+            let (offset, range) = if port.dtype.is_float() { (-1.0, 2.0) } else { (0.0, 100.0) };
+            match self.special.filter(|(name, _)| *name == port.name) {
+                Some((_, make)) => make(&shape, &mut random),
+                None => HostTensor::from(ArrayD::from_shape_simple_fn(shape, || offset + range * random.f32()))
+                    .cast(port.dtype),
+            }
         };
-        graph
-            .inputs()
-            .iter()
-            .map(|port| (&port.name, values(port.dtype, self.profile().tuned(&port.shape).unwrap())))
-            .collect()
+        graph.inputs().iter().map(|port| (&port.name, values(port))).collect()
     }
 
     fn throughput(&self, graph: &Graph) -> Throughput {

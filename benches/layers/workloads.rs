@@ -13,21 +13,25 @@ pub struct Workload {
     /// Floating-point operations for each item of the batch.
     pub operations: Option<u64>,
     pub record: Box<dyn Fn(&Network)>,
+    /// The name of an input that needs realistic values, and what makes them.
+    pub special: Option<(&'static str, Maker)>,
 }
 
-fn batched(sizes: &[usize]) -> Shape {
+type Maker = fn(&[usize], &mut fastrand::Rng) -> HostTensor;
+
+pub fn batched(sizes: &[usize]) -> Shape {
     std::iter::once(Dim::named("batch")).chain(sizes.iter().map(Dim::from)).collect()
 }
 
 /// A workload whose input has this shape, the first size being the batch.
-fn on<T: Element, U: Element>(
+pub fn on<T: Element, U: Element>(
     name: impl Into<String>,
     shape: &[usize],
     layer: impl Fn(Tensor<T>) -> Tensor<U> + 'static,
 ) -> Workload {
     let input = batched(&shape[1..]);
     let record = Box::new(move |net: &Network| net.output("y", layer(net.input("x", &input))));
-    Workload { name: name.into(), batch: shape[0], operations: None, record }
+    Workload { name: name.into(), batch: shape[0], operations: None, record, special: None }
 }
 
 fn half<U: Element>(name: &str, shape: &[usize], layer: fn(Tensor<f16>) -> Tensor<U>) -> Workload {
@@ -35,12 +39,16 @@ fn half<U: Element>(name: &str, shape: &[usize], layer: fn(Tensor<f16>) -> Tenso
 }
 
 impl Workload {
+    pub fn given(self, input: &'static str, make: Maker) -> Workload {
+        Workload { special: Some((input, make)), ..self }
+    }
+
     fn doing(self, operations: u64) -> Workload {
         Workload { operations: Some(operations), ..self }
     }
 }
 
-fn w() -> Weights {
+pub fn w() -> Weights {
     Weights::random(0).at("layer")
 }
 
@@ -129,5 +137,7 @@ fn products<T: Float>(precision: &str) -> Vec<Workload> {
 }
 
 pub fn all() -> impl Iterator<Item = Workload> {
-    [layers(), products::<f16>("f16"), products::<f32>("f32"), products::<f32>("tf32")].into_iter().flatten()
+    [layers(), crate::heads::all(), products::<f16>("f16"), products::<f32>("f32"), products::<f32>("tf32")]
+        .into_iter()
+        .flatten()
 }

@@ -22,6 +22,7 @@ enum class Unary : int32_t;
 struct Allocator;
 struct BuildSettings;
 struct Callbacks;
+struct Parsed;
 struct Port;
 struct ShapeRange;
 struct Window;
@@ -41,6 +42,8 @@ public:
     virtual void set_input(Id output, int32_t index, Id input) = 0;
     virtual void name_dimension(Id input, int32_t axis, rust::Str name) = 0;
     virtual void mark_output(Id tensor, rust::Str name) = 0;
+    virtual void set_shape(Id input, Sizes shape) = 0;
+    virtual rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path, Ids inputs) = 0;
 
     virtual Id add_input(rust::Str name, DataType dtype, Sizes shape) = 0;
     virtual Id add_constant(DataType dtype, Sizes shape, Bytes bytes) = 0;
@@ -65,8 +68,7 @@ public:
     virtual Id add_softmax(Id x, uint32_t axes) = 0;
     virtual Id add_normalization(Id x, Id scale, Id bias, uint32_t axes, float eps) = 0;
     virtual Id add_matmul(Id a, Id b, bool transpose_b) = 0;
-    virtual Id add_convolution(Id x, Id filter, int64_t channels, int64_t groups, const Window& window,
-                               bool transposed) = 0;
+    virtual Id add_convolution(Id x, Id filter, int64_t channels, int64_t groups, const Window& window) = 0;
     virtual Id add_pooling(Id x, bool max, const Window& window) = 0;
     virtual Id add_resize(Id x, Id shape, Interpolation mode, Coordinates map) = 0;
     virtual Id add_grid_sample(Id x, Id grid, Interpolation mode, SampleMode outside, bool align_corners) = 0;

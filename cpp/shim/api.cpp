@@ -21,7 +21,7 @@ public:
         : create_builder_(create_builder), create_runtime_(create_runtime), logger_(logger) {}
 
     std::unique_ptr<Network> create_network() const override {
-        return make_network(create<nv::IBuilder>(create_builder_, "builder"));
+        return make_network(create<nv::IBuilder>(create_builder_, "builder"), logger_);
     }
     std::unique_ptr<Engine> deserialize(Bytes plan) const override {
         return make_engine(create<nv::IRuntime>(create_runtime_, "runtime"), plan);

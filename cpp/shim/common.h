@@ -16,8 +16,17 @@ namespace trtsmith::TRTSMITH_ABI {
 
 namespace nv = nvinfer1;
 
-std::unique_ptr<Network> make_network(std::unique_ptr<nv::IBuilder> builder);
+std::unique_ptr<Network> make_network(std::unique_ptr<nv::IBuilder> builder, nv::ILogger& logger);
 std::unique_ptr<Engine> make_engine(std::unique_ptr<nv::IRuntime> runtime, Bytes plan);
+
+// An ONNX model inside a network. The parser owns the weights, so it must live until the build ends.
+struct Imported {
+    std::shared_ptr<void> parser;
+    std::vector<nv::ITensor*> inputs;
+    std::vector<std::pair<std::string, nv::ITensor*>> outputs;
+};
+Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t create_parser, const std::string& path,
+                     const std::vector<nv::ITensor*>& replacements);
 
 // Turns the errors that TensorRT would only log into exceptions, which cxx returns as `Err`.
 class Errors final : public nv::IErrorRecorder {

@@ -39,7 +39,8 @@ private:
 
 class Definition final : public Network {
 public:
-    explicit Definition(std::unique_ptr<nv::IBuilder> builder) : builder_(std::move(builder)) {
+    Definition(std::unique_ptr<nv::IBuilder> builder, nv::ILogger& logger)
+        : logger_(logger), builder_(std::move(builder)) {
         builder_->setErrorRecorder(&errors_);
         net_.reset(builder_->createNetworkV2(0));
         errors_.require(net_.get(), "create a network").setErrorRecorder(&errors_);
@@ -76,6 +77,28 @@ public:
         tensor(id).setName(std::string(name).c_str());
         net_->markOutput(tensor(id));
         errors_.check(true, "mark an output");
+    }
+    void set_shape(Id input, Sizes shape) override {
+        tensor(input).setDimensions(to_dims(shape));
+        errors_.check(true, "set an input's shape");
+    }
+    rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path, Ids inputs) override {
+        Imported model = import_onnx(*net_, logger_, create_parser, {path.begin(), path.end()}, tensors(inputs));
+        parsers_.push_back(model.parser);
+        named_layers_ = net_->getNbLayers();
+        rust::Vec<Parsed> parsed;
+        auto describe = [&](const char* name, bool is_input, nv::ITensor* made) {
+            rust::Vec<rust::String> size_names;
+            for (int32_t axis = 0; is_input && axis < made->getDimensions().nbDims; ++axis) {
+                const char* size_name = made->getDimensionName(axis);
+                size_names.push_back(rust::String::lossy(size_name ? size_name : ""));
+            }
+            Id id = keep(made, nullptr);
+            parsed.push_back({rust::String::lossy(name), is_input, id, dtype(id), size_names});
+        };
+        for (nv::ITensor* input : model.inputs) describe(input->getName(), true, input);
+        for (const auto& [name, output] : model.outputs) describe(name.c_str(), false, output);
+        return parsed;
     }
 
     Id add_input(rust::Str name, DataType dtype, Sizes shape) override {
@@ -120,8 +143,7 @@ public:
         return output(&layer);
     }
     Id add_concat(Ids parts, int32_t axis) override {
-        std::vector<nv::ITensor*> inputs;
-        for (Id part : parts) inputs.push_back(&tensor(part));
+        std::vector<nv::ITensor*> inputs = tensors(parts);
         auto& layer = added(net_->addConcatenation(inputs.data(), static_cast<int32_t>(inputs.size())));
         layer.setAxis(axis);
         return output(&layer);
@@ -172,18 +194,13 @@ public:
         auto op = transpose_b ? nv::MatrixOperation::kTRANSPOSE : nv::MatrixOperation::kNONE;
         return output(net_->addMatrixMultiply(tensor(a), nv::MatrixOperation::kNONE, tensor(b), op));
     }
-    Id add_convolution(Id x, Id filter, int64_t channels, int64_t groups, const Window& window,
-                       bool transposed) override {
-        auto finish = [&](auto& layer) {
-            layer.setInput(1, tensor(filter));
-            layer.setNbGroups(groups);
-            layer.setDilationNd(to_dims(window.dilation));
-            return slide(layer, window);
-        };
+    Id add_convolution(Id x, Id filter, int64_t channels, int64_t groups, const Window& window) override {
         nv::Weights none{tensor(x).getType(), nullptr, 0};
-        nv::Dims size = to_dims(window.size);
-        return transposed ? finish(added(net_->addDeconvolutionNd(tensor(x), channels, size, none, none)))
-                          : finish(added(net_->addConvolutionNd(tensor(x), channels, size, none, none)));
+        auto& layer = added(net_->addConvolutionNd(tensor(x), channels, to_dims(window.size), none, none));
+        layer.setInput(1, tensor(filter));
+        layer.setNbGroups(groups);
+        layer.setDilationNd(to_dims(window.dilation));
+        return slide(layer, window);
     }
     Id add_pooling(Id x, bool max, const Window& window) override {
         auto type = max ? nv::PoolingType::kMAX : nv::PoolingType::kAVERAGE;
@@ -274,6 +291,11 @@ private:
     }
 
     nv::ITensor& tensor(Id id) { return *tensors_.at(id).first; }
+    std::vector<nv::ITensor*> tensors(Ids ids) {
+        std::vector<nv::ITensor*> found;
+        for (Id id : ids) found.push_back(&tensor(id));
+        return found;
+    }
 
     template <class Layer>
     Layer& added(Layer* layer) {
@@ -298,11 +320,13 @@ private:
         return output(&layer);
     }
 
+    nv::ILogger& logger_;
     // In this order, so that each is destroyed before what it depends on.
     Errors errors_;
     std::unique_ptr<nv::IBuilder> builder_;
     std::unique_ptr<nv::INetworkDefinition> net_;
     std::unique_ptr<nv::IBuilderConfig> config_;
+    std::vector<std::shared_ptr<void>> parsers_;
 
     std::vector<std::pair<nv::ITensor*, nv::ILayer*>> tensors_;
     std::vector<nv::ILoop*> loops_;
@@ -311,8 +335,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Network> make_network(std::unique_ptr<nv::IBuilder> builder) {
-    return std::make_unique<Definition>(std::move(builder));
+std::unique_ptr<Network> make_network(std::unique_ptr<nv::IBuilder> builder, nv::ILogger& logger) {
+    return std::make_unique<Definition>(std::move(builder), logger);
 }
 
 }  // namespace trtsmith::TRTSMITH_ABI

@@ -157,7 +157,6 @@ mod ffi {
     enum Interpolation {
         Nearest,
         Linear,
-        Cubic,
     }
 
     #[repr(i32)]
@@ -217,6 +216,16 @@ mod ffi {
         is_plain: bool,
     }
 
+    /// An input or output of an ONNX model.
+    struct Parsed {
+        name: String,
+        is_input: bool,
+        id: u32,
+        dtype: DataType,
+        /// For an input, one for each axis, empty where there is none.
+        size_names: Vec<String>,
+    }
+
     extern "Rust" {
         type Callbacks<'a>;
         fn phase_started(callbacks: &Callbacks, phase: String, steps: i32);
@@ -253,6 +262,18 @@ mod ffi {
         fn set_input(self: Pin<&mut Network>, output: u32, index: i32, input: u32) -> Result<()>;
         fn name_dimension(self: Pin<&mut Network>, input: u32, axis: i32, name: &str) -> Result<()>;
         fn mark_output(self: Pin<&mut Network>, tensor: u32, name: &str) -> Result<()>;
+
+        fn set_shape(self: Pin<&mut Network>, input: u32, shape: &[i64]) -> Result<()>;
+        /// Returns the model's own inputs, unless `inputs` replaces them, and then its outputs.
+        ///
+        /// # Safety
+        /// `create_parser` must be the factory of this release's parser, which must never be unloaded.
+        unsafe fn parse_onnx(
+            self: Pin<&mut Network>,
+            create_parser: usize,
+            path: &[u8],
+            inputs: &[u32],
+        ) -> Result<Vec<Parsed>>;
 
         fn add_input(self: Pin<&mut Network>, name: &str, dtype: DataType, shape: &[i64]) -> Result<u32>;
         /// # Safety
@@ -301,7 +322,6 @@ mod ffi {
             channels: i64,
             groups: i64,
             window: &Window,
-            transposed: bool,
         ) -> Result<u32>;
         /// An average does not count the padding.
         fn add_pooling(self: Pin<&mut Network>, x: u32, max: bool, window: &Window) -> Result<u32>;

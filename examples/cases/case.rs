@@ -18,6 +18,8 @@ pub struct Skip(pub String);
 pub struct Case {
     pub on: Target,
     pub tensors: NamedTensors,
+    /// The same tensors, for those that are f64.
+    pub file: Weights,
     metadata: HashMap<String, String>,
 }
 
@@ -35,7 +37,7 @@ impl Case {
         if let Some(dtype) = foreign.filter(|_| metadata.contains_key("opset")) {
             return Err(Skip(format!("networks have no type {dtype}")).into());
         }
-        Ok(Case { on, tensors: NamedTensors::load(path)?, metadata })
+        Ok(Case { on, tensors: NamedTensors::load(path)?, file: Weights::open(path)?, metadata })
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -45,8 +45,8 @@ pub fn classify_sequence<T: Float>(hidden: Tensor<T>, weights: Weights, classes:
 }
 
 fn classify<T: Float>(x: Tensor<T>, weights: Weights, classes: usize, scores: Scores) -> Result<Tensor<T>, String> {
-    let width = x.size(-1).value().ok_or("the hidden size must be fixed")?;
-    let x = x.fully_connected(weights.at("mlp.layer0"), width as usize).relu();
+    let width = crate::fixed(x.size(-1), "hidden size")?;
+    let x = x.fully_connected(weights.at("mlp.layer0"), width).relu();
     let logits = x.fully_connected(weights.at("mlp.layer2"), classes);
     Ok(match scores {
         Scores::Logits => logits,

@@ -1,9 +1,13 @@
 //! The models as whole graphs, with their inputs, outputs and default ranges.
 
 use clap::ValueEnum;
-use trtsmith::{Dim, Float, Graph, Network, Profile, Result, Weights, bf16, f16};
+use trtsmith::{DType, Dim, Error, Float, Graph, Network, Profile, Result, Weights, bf16, f16};
 
+use trtsmith_layers::dlrm::{Placement, TableType};
+
+use crate::bbhnet::Bbhnet;
 use crate::bert::{Bert, Head, Tokens};
+use crate::dlrm::Dlrm;
 use crate::espcn::Espcn;
 use crate::resnet::ResNet;
 
@@ -20,6 +24,31 @@ pub enum Model {
     Espcn,
     /// `input_ids`, `token_type_ids` and `attention_mask` (batch, seq) to `logits` or `last_hidden_state`
     Bert,
+    /// `state` and `update` (channels, batch * stride) to `discriminator` and `next_state`
+    Bbhnet,
+    /// `numerical_input` and `index_input` to `sigmoid_output` and `index_out_of_range`
+    Dlrm,
+    /// An ONNX detector, followed by NMS
+    YoloNms,
+    /// An ONNX model as it is
+    Onnx,
+}
+
+/// The choices that single models have.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Settings {
+    /// BBHnet's.
+    #[command(flatten)]
+    pub bbhnet: Bbhnet,
+    /// Store the tables as int8, and not in the model's precision
+    #[arg(long, help_heading = "dlrm")]
+    pub int8_tables: bool,
+    /// Leave the tables out of the plan, to be bound at run time
+    #[arg(long, help_heading = "dlrm")]
+    pub bind_tables: bool,
+    /// Run the top MLP on interleaved pairs of samples
+    #[arg(long, help_heading = "dlrm")]
+    pub interleave: bool,
 }
 
 /// The arithmetic inside a model. Its inputs and outputs stay f32.
@@ -47,17 +76,22 @@ pub struct Recorded {
 impl Model {
     /// Records the model. TF32 is a build option, so it gives the same graph as f32.
     pub fn record(self, weights: &Weights, precision: Precision) -> Result<Recorded> {
+        self.record_with(weights, precision, Settings::default())
+    }
+
+    /// As [`record`](Model::record), with settings other than the defaults.
+    pub fn record_with(self, weights: &Weights, precision: Precision, settings: Settings) -> Result<Recorded> {
         let net = Network::new();
         let record = match precision {
             Precision::F32 | Precision::Tf32 => Model::record_in::<f32>,
             Precision::F16 => Model::record_in::<f16>,
             Precision::Bf16 => Model::record_in::<bf16>,
         };
-        let profile = record(self, &net, weights.clone())?;
+        let profile = record(self, &net, weights.clone(), settings)?;
         Ok(Recorded { graph: net.finish()?, profile })
     }
 
-    fn record_in<T: Float>(self, net: &Network, w: Weights) -> Result<Profile> {
+    fn record_in<T: Float>(self, net: &Network, w: Weights, settings: Settings) -> Result<Profile> {
         let [batch, height, width, seq] = ["batch", "height", "width", "seq"].map(Dim::named);
         let batches = Profile::new().dim(batch, 1..=32, 8);
         let resnet = |resnet: ResNet| {
@@ -74,6 +108,22 @@ impl Model {
                 let x = net.input::<f32>("x", (batch, espcn.channels, height, width));
                 net.output("y", espcn.upscale(x.cast::<T>(), w).cast::<f32>());
                 Profile::new().dim(batch, 1..=4, 1).dim(height, 1..=1080, 360).dim(width, 1..=1920, 640)
+            }
+            Model::YoloNms | Model::Onnx => {
+                return Err(Error::Options("this model is made from an ONNX file, not from weights".into()));
+            }
+            Model::Bbhnet => settings.bbhnet.record::<T>(net, w).map(|()| Profile::new().dim(batch, 1..=128, 128))?,
+            Model::Dlrm => {
+                let floats = if T::DTYPE == DType::F16 { TableType::F16 } else { TableType::F32 };
+                let mut dlrm = Dlrm::of(&w, if settings.int8_tables { TableType::Int8 } else { floats })?;
+                dlrm.placement = if settings.bind_tables { Placement::Bound } else { Placement::Baked };
+                dlrm.top.interleaved = settings.interleave;
+                let numerical = net.input::<f32>("numerical_input", (batch, dlrm.bottom.widths[0]));
+                let prediction =
+                    dlrm.predict(numerical.cast::<T>(), net.input("index_input", (batch, dlrm.tables.count())), w);
+                net.output("sigmoid_output", prediction.logit.cast::<f32>().sigmoid());
+                net.output("index_out_of_range", prediction.out_of_range);
+                Profile::new().dim(batch, 1..=16384, 2048)
             }
             Model::Bert => {
                 let bert = Bert::of(&w)?;

@@ -33,7 +33,7 @@ fn sentences() -> Inputs {
         [101, 2054, 2003, 3000, 102, 8870, 3637, 102, 0, 0],
         [0; 10]
     ];
-    let types = array![[0, 0, 0, 0, 0, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 1, 1, 1, 0, 0], [0; 10]];
+    let types: Array2<i32> = array![[0, 0, 0, 0, 0, 1, 1, 1, 1, 1], [0, 0, 0, 0, 0, 1, 1, 1, 0, 0], [0; 10]];
     Inputs::new()
         .with("attention_mask", ids.mapv(|id: i32| id.min(1)))
         .with("input_ids", ids)

@@ -117,7 +117,8 @@ impl Shortcut for GridSample {
         let mode = match self.filter {
             _ if site.inputs[0].rank != 4 => return Ok(None),
             None => sys::Interpolation::Nearest,
-            Some(Filter::Cubic(_)) => sys::Interpolation::Cubic,
+            // TensorRT-RTX fails to compile some networks around its cubic layer.
+            Some(Filter::Cubic(_)) => return Ok(None),
             Some(_) => sys::Interpolation::Linear,
         };
         let outside = [sys::SampleMode::Fill, sys::SampleMode::Clamp, sys::SampleMode::Reflect][self.outside as usize];

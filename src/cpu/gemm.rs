@@ -16,11 +16,7 @@ fn fits(size: [usize; 2], strides: [usize; 2], length: usize) -> bool {
 
 impl<'a> Matrix<'a> {
     pub fn new(values: &'a [f32], rows: usize, columns: usize) -> Self {
-        Matrix::with_row_stride(values, rows, columns, columns)
-    }
-
-    pub fn with_row_stride(values: &'a [f32], rows: usize, columns: usize, stride: usize) -> Self {
-        let (size, strides) = ([rows, columns], [stride, 1]);
+        let (size, strides) = ([rows, columns], [columns, 1]);
         assert!(fits(size, strides, values.len()));
         Matrix { values, size, strides }
     }

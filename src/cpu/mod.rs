@@ -36,9 +36,10 @@ pub(crate) fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 }
 
 pub(crate) fn evaluate(graph: &Graph, inputs: &Inputs) -> Result<Outputs> {
-    let (arguments, sizes) = graph.signature.bind(inputs)?;
+    let sizes = graph.signature.bind(&inputs.types())?;
+    let arguments = graph.inputs().iter().map(|port| inputs.get(&port.name).cloned()).collect::<Result<_>>()?;
     let mut evaluator = Evaluator { graph, sizes, values: HashMap::new() };
-    let results = evaluator.run(&graph.body, arguments.into_iter().cloned().collect())?;
+    let results = evaluator.run(&graph.body, arguments)?;
     Ok(graph.outputs().iter().map(|port| port.name.as_str()).zip(results).collect())
 }
 

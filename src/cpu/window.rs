@@ -1,4 +1,4 @@
-//! Where a sliding window reads: shared by convolution, its transpose, and pooling.
+//! Where a sliding window reads: shared by convolution and pooling.
 
 use std::ops::Range;
 
@@ -23,12 +23,6 @@ impl Run {
             1 => slots.iter_mut().zip(pixels).for_each(|(slot, &pixel)| f(slot, pixel)),
             stride => slots.iter_mut().enumerate().for_each(|(at, slot)| f(slot, pixels[at * stride])),
         }
-    }
-
-    /// Adds each position's slot to the pixel under the tap there.
-    pub fn add_to(&self, slots: &[f32], image: &mut [f32]) {
-        let pixels = image[self.first_pixel..].iter_mut().step_by(self.stride);
-        pixels.zip(&slots[self.positions.clone()]).for_each(|(pixel, slot)| *pixel += slot);
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) struct Node {
     /// The scopes and the primitive's name, joined by slashes.
     pub name: String,
     pub location: &'static Location<'static>,
+    pub forbids_tf32: bool,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
     /// Branches, a loop's body, or a definition in other layers.

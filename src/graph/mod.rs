@@ -88,7 +88,7 @@ impl Graph {
 
     /// The outputs with the sizes that these inputs give them, without running anything.
     pub fn outputs_for(&self, inputs: &Inputs) -> Result<Vec<Port>> {
-        let (_, sizes) = self.signature.bind(inputs)?;
+        let sizes = self.signature.bind(&inputs.types())?;
         Ok(self.outputs().iter().map(|port| Port { shape: port.shape.with(&sizes), ..port.clone() }).collect())
     }
 

@@ -33,6 +33,7 @@ pub(super) struct State {
     open_blocks: Vec<Block>,
     blocks_opened: usize,
     scopes: Vec<String>,
+    forbids_tf32: bool,
     /// The user's call that is being recorded, which may add many nodes.
     call: Option<Call>,
     first_uses: BTreeMap<Symbol, (Line, String)>,
@@ -111,6 +112,14 @@ impl Network {
         self.state.borrow_mut().scopes.push(name.to_string());
         let result = record();
         self.state.borrow_mut().scopes.pop();
+        result
+    }
+
+    /// Keeps the f32 products that `record` adds f32-accurate, even in a plan that allows TF32.
+    pub fn without_tf32<R>(&self, record: impl FnOnce() -> R) -> R {
+        let outer = std::mem::replace(&mut self.state.borrow_mut().forbids_tf32, true);
+        let result = record();
+        self.state.borrow_mut().forbids_tf32 = outer;
         result
     }
 
@@ -251,7 +260,7 @@ impl Network {
 
     /// The one place where nodes are made.
     #[track_caller]
-    fn add_node<'n>(
+    pub(crate) fn add_node<'n>(
         &'n self,
         primitive: Box<dyn Primitive>,
         inputs: &[Handle<'n>],
@@ -268,8 +277,16 @@ impl Network {
             let outputs: Vec<ValueId> = types.into_iter().map(|ty| state.new_value(ty, serial, None)).collect();
             let (name, location, inputs) =
                 (state.path(), state.line(), inputs.iter().map(|input| input.id()).collect());
-            let node =
-                Node { primitive, name, location, inputs, outputs: outputs.clone(), blocks, last_uses: Vec::new() };
+            let node = Node {
+                primitive,
+                name,
+                location,
+                forbids_tf32: state.forbids_tf32,
+                inputs,
+                outputs: outputs.clone(),
+                blocks,
+                last_uses: Vec::new(),
+            };
             state.current_block().nodes.push(node);
             Ok(outputs)
         })

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::TensorType;
 use crate::dim::{Bindings, Guard, MAX_ELEMENTS, Symbol, list};
-use crate::{DType, Dim, Error, HostTensor, Inputs, Result, Shape};
+use crate::{DType, Dim, Error, Result, Shape};
 
 /// An input or an output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,39 +51,39 @@ impl Signature {
         places.into_iter().rev().map(|(_, input, axis, symbol)| (symbol, (input, axis))).collect()
     }
 
-    /// Checks names, types, shapes and guards. Returns the tensors in input order, and the symbols' values.
-    pub fn bind<'a>(&self, given: &'a Inputs) -> Result<(Vec<&'a HostTensor>, Bindings)> {
+    /// Checks names, types, shapes and guards, and returns the symbols' values.
+    pub fn bind(&self, given: &BTreeMap<&str, TensorType>) -> Result<Bindings> {
         let refuse = |problem: String| Error::Tensor(format!("{problem}; the inputs are {}", list(&self.inputs)));
-        if let Some((name, _)) = given.iter().find(|(name, _)| self.inputs.iter().all(|port| port.name != *name)) {
+        if let Some(name) = given.keys().find(|name| self.inputs.iter().all(|port| port.name != **name)) {
             return Err(refuse(format!("there is no input `{name}`")));
         }
         let find =
-            |port: &Port| given.get(&port.name).map_err(|_| refuse(format!("the input `{}` is missing", port.name)));
+            |port: &Port| given.get(&*port.name).ok_or_else(|| refuse(format!("the input `{}` is missing", port.name)));
         let tensors = self.inputs.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let mismatch = |port: &Port, tensor: &HostTensor, detail: String| {
+        let mismatch = |port: &Port, tensor: &TensorType, detail: String| {
             let Port { name, dtype, shape } = port;
             Error::Tensor(format!("the input `{name}` must be {dtype} {shape}{detail}, but it is {tensor}"))
         };
         for (port, tensor) in self.inputs.iter().zip(&tensors) {
-            if port.dtype != tensor.dtype() || port.shape.len() != tensor.shape().len() {
+            if port.dtype != tensor.dtype || port.shape.len() != tensor.shape.len() {
                 return Err(mismatch(port, tensor, String::new()));
             }
         }
 
         let mut bindings = Bindings::new();
         for (symbol, (input, axis)) in self.sources() {
-            let value = self.inputs[input].shape[axis].solve(tensors[input].shape()[axis].into()).and_then(Dim::value);
+            let value = self.inputs[input].shape[axis].solve(tensors[input].shape[axis]).and_then(Dim::value);
             bindings.insert(symbol, value.unwrap_or(0).clamp(0, MAX_ELEMENTS));
         }
         for (port, tensor) in self.inputs.iter().zip(&tensors) {
             let expected = port.shape.with(&bindings);
-            if expected != Shape::from(tensor.shape()) {
+            if expected != tensor.shape {
                 let detail = if expected == port.shape { String::new() } else { format!(", here {expected}") };
                 return Err(mismatch(port, tensor, detail));
             }
         }
         self.check_guards(&bindings).map_err(Error::Tensor)?;
-        Ok((tensors, bindings))
+        Ok(bindings)
     }
 
     pub fn check_guards(&self, bindings: &Bindings) -> Result<(), String> {

@@ -120,7 +120,7 @@ impl<T: Float> Tensor<'_, T> {
         })
     }
 
-    fn convolve(self, mut filter: Self, bias: Option<Self>, options: &Conv, transposed: bool) -> Result<Self, String> {
+    fn convolve(self, filter: Self, bias: Option<Self>, options: &Conv, transposed: bool) -> Result<Self, String> {
         let axes = spatial_axes(&self.shape())?;
         let sizes = filter.shape().fixed().filter(|sizes| sizes.len() == axes + 2);
         let sizes = sizes.ok_or(format!("the filter must have {} axes of fixed size", axes + 2))?;
@@ -139,25 +139,51 @@ impl<T: Float> Tensor<'_, T> {
             false => (Dim::from(sizes[1]) * options.groups, options.per_group(sizes[0].into(), "output")?),
         };
         self.network().same_size(self.shape()[1], expected, "the channels of the input and the filter")?;
-        // TensorRT-RTX cannot both stride and dilate a transposed convolution, so the gaps go into the filter.
-        if transposed && window.stride.iter().any(|&stride| stride > 1) {
-            for spatial in 0..axes {
-                let (axis, gap, span) = (spatial as isize + 2, window.dilation[spatial] - 1, window.span(spatial));
-                if gap > 0 {
-                    filter = filter
-                        .unsqueeze(axis + 1)
-                        .pad(axis + 1, 0, gap, 0)
-                        .flatten(axis, axis + 1)
-                        .narrow(axis, 0, span);
-                    (window.size[spatial], window.dilation[spatial]) = (span, 1);
-                }
-            }
+        if transposed {
+            let spread = self.convolve_transposed(filter, window, options.groups, &extra)?;
+            return bias.map_or(Ok(spread), |bias| {
+                self.network().same_shape(&bias.shape(), &[spread.size(1)], "the bias and the output channels")?;
+                Ok(spread + bias.along(1, axes + 2))
+            });
         }
         let operands = Vec::from_iter([self, filter].into_iter().chain(bias).map(|operand| operand.handle));
-        let output_padding = transposed.then_some(extra);
-        Ok(self
-            .network()
-            .add(Convolution { window, groups: options.groups, inputs, outputs, output_padding }, &operands))
+        Ok(self.network().add(Convolution { window, groups: options.groups, inputs, outputs }, &operands))
+    }
+
+    /// An ordinary convolution with one set of output channels for each phase of the stride, which are then
+    /// interleaved. It does the same work as TensorRT's layer, for which TensorRT-RTX often finds no kernel.
+    fn convolve_transposed(
+        self,
+        mut filter: Self,
+        window: Window,
+        groups: usize,
+        extra: &[usize],
+    ) -> Result<Self, String> {
+        let (net, shape, mut reach) = (self.network(), self.shape(), Vec::new());
+        for (spatial, &stride) in window.stride.iter().enumerate() {
+            let (axis, span) = (spatial as isize + 2, window.span(spatial));
+            let taps = span.div_ceil(stride);
+            // Where each tap of each phase is in the filter. Past its end, a gather reads the zeros between taps.
+            let offsets = net.range(taps - 1, -1, -1) * stride + net.arange(stride).unsqueeze(1);
+            let (dilation, size) = (window.dilation[spatial], window.size[spatial]);
+            let places = (offsets % dilation).eq(0).select(offsets.div_trunc(dilation), size);
+            filter = filter.gather(axis, places).move_axis(axis, 2).flatten(1, 2);
+            reach.push(taps - 1);
+        }
+        let filter = filter.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1);
+        let mut output = self.conv_with(filter, None, Conv::new().groups(groups).padding(reach));
+        for (spatial, &stride) in window.stride.iter().enumerate().rev() {
+            let (axis, before) = (spatial as isize + 2, window.before[spatial]);
+            let size = (shape[spatial + 2] - 1) * stride + window.span(spatial) + extra[spatial]
+                - before
+                - window.after[spatial];
+            net.require(Fact::at_most(1, size), || format!("the padding must leave some of axis {axis}, not {size}"))?;
+            output = output.unflatten(1, (-1, stride)).move_axis(2, axis + 1).flatten(axis, axis + 1);
+            let missing = size + before - output.size(axis);
+            output = if net.proves(Fact::at_most(missing, 0)) { output } else { output.pad(axis, 0, missing, 0) }
+                .narrow(axis, before, size);
+        }
+        Ok(output)
     }
 }
 
@@ -167,13 +193,11 @@ struct Convolution {
     /// Channels in each group.
     inputs: usize,
     outputs: usize,
-    /// Present if the convolution is transposed.
-    output_padding: Option<Vec<usize>>,
 }
 
 impl Convolution {
     /// One group of one image: the patches under each tile become a matrix, which the filter multiplies.
-    fn forward(&self, tiles: &[Patches], image: &[f32], filter: &[f32], output: &mut [f32], parallel: bool) {
+    fn convolve_group(&self, tiles: &[Patches], image: &[f32], filter: &[f32], output: &mut [f32], parallel: bool) {
         let (taps, pixels, positions) = (self.window.taps(), image.len() / self.inputs, output.len() / self.outputs);
         let mut patches = Vec::new();
         for tile in tiles {
@@ -197,21 +221,6 @@ impl Convolution {
             cpu::multiply_into(output, positions, filter, Matrix::new(&patches, self.inputs * taps, width), parallel);
         }
     }
-
-    /// The same run backwards: each position of the input adds a patch to the output.
-    fn backward(&self, tiles: &[Patches], input: &[f32], filter: &[f32], image: &mut [f32], parallel: bool) {
-        let (taps, pixels, positions) = (self.window.taps(), image.len() / self.outputs, input.len() / self.inputs);
-        for tile in tiles {
-            let width = tile.positions.len();
-            let mut patches = vec![0.0; self.outputs * taps * width];
-            let input = Matrix::with_row_stride(&input[tile.positions.start..], self.inputs, width, positions);
-            let filter = Matrix::new(filter, self.inputs, self.outputs * taps).transposed();
-            cpu::multiply_into(&mut patches, width, filter, input, parallel);
-            for (plane, rows) in image.chunks_mut(pixels).zip(patches.chunks(taps * width)) {
-                tile.runs.iter().for_each(|run| run.add_to(&rows[run.tap * width..], plane));
-            }
-        }
-    }
 }
 
 impl Primitive for Convolution {
@@ -224,30 +233,14 @@ impl Primitive for Convolution {
         if let Some(bias) = inputs.get(2) {
             net.same_shape(&bias.shape, &[channels], "the bias and the output channels")?;
         }
-        let Some(extra) = &self.output_padding else {
-            return Ok(vec![inputs[0].with_shape(window.output(net, input, channels)?)]);
-        };
-        let mut shape = input.with_size(1, channels);
-        for (axis, size) in shape[2..].iter_mut().enumerate() {
-            net.require(Fact::at_most(1, *size), || format!("axis {} must not be empty", axis + 2))?;
-            *size = (*size - 1) * window.stride[axis] + window.span(axis) + extra[axis]
-                - window.before[axis]
-                - window.after[axis];
-            net.require(Fact::at_most(1, *size), || {
-                format!("the padding must leave some of axis {}, not {size}", axis + 2)
-            })?;
-        }
-        Ok(vec![inputs[0].with_shape(shape)])
+        Ok(vec![inputs[0].with_shape(window.output(net, input, channels)?)])
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let ([x, filter], shape) = (step.widened(), step.output_shape(0)?);
         let (bias, mut output) = (step.inputs.pop().map(HostTensor::widened), zeroed::<f32>(&shape)?);
-        let (image, grid, channels, compute) = match self.output_padding {
-            None => (&x.shape()[2..], &shape[2..], self.inputs, Self::forward as fn(_, _, _, _, &mut [f32], _)),
-            Some(_) => (&shape[2..], &x.shape()[2..], self.outputs, Self::backward as _),
-        };
-        let tiles = Patches::tiles(&self.window, image, grid, (TILE_VALUES / (channels * self.window.taps())).max(256));
+        let tile = (TILE_VALUES / (self.inputs * self.window.taps())).max(256);
+        let tiles = Patches::tiles(&self.window, &x.shape()[2..], &shape[2..], tile);
         let jobs = shape[0] * self.groups;
         let (read, written, weights) = (x.len() / jobs, output.len() / jobs, filter.len() / self.groups);
         cpu::for_chunks(&mut output, written, &|start, output| {
@@ -257,39 +250,22 @@ impl Primitive for Convolution {
                 planes.zip(&bias.values()[group * self.outputs..]).for_each(|(plane, &bias)| plane.fill(bias));
             }
             let (x, filter) = (&x.values()[job * read..][..read], &filter.values()[group * weights..][..weights]);
-            compute(self, &tiles[..], x, filter, output, jobs < rayon::current_num_threads());
+            self.convolve_group(&tiles, x, filter, output, jobs < rayon::current_num_threads());
         });
         Ok(vec![HostTensor::new(shape, output)])
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let (x, filter, transposed) = (site.inputs[0], site.inputs[1], self.output_padding.is_some());
-        let (mut window, shape) = (self.window.clone(), &site.output().shape);
-        // A slice afterwards crops and pads where TensorRT's own padding will not do.
-        let mut crop = None;
-        if let Some(extra) = &self.output_padding {
-            // Output padding first takes back what the padding would crop, and beyond that it is zeros. cuDNN has no
-            // kernel for a strided axis that ends up as one pixel.
-            let is_tiny = shape[2..].iter().any(|&size| cx.may_be_zero(size - 1));
-            if is_tiny || window.after.iter().zip(extra).any(|(after, extra)| extra > after) {
-                crop = Some(Shape::from([vec![0, 0], window.before.clone()].concat()));
-                window.before.fill(0);
-                window.after.fill(0);
-            }
-            for (axis, extra) in extra.iter().enumerate() {
-                window.after[axis] = window.after[axis].saturating_sub(*extra);
-                window.stride[axis] = if site.shape(0)[axis + 2] == 1 { 1 } else { window.stride[axis] };
-            }
-        }
+        let (x, filter, window) = (site.inputs[0], site.inputs[1], &self.window);
         let (channels, groups) = ((self.outputs * self.groups) as i64, self.groups as i64);
         let convolve = |x, filter| {
             window.lower(cx, [x, filter], |[x, filter], window| {
                 cx.product(x, filter, |x, filter| {
-                    cx.add(|net| net.add_convolution(x.id, filter.id, channels, groups, window, transposed))
+                    cx.add(|net| net.add_convolution(x.id, filter.id, channels, groups, window))
                 })
             })
         };
-        let factors = [(x, site.shape(0), 1), (filter, site.shape(1), usize::from(!transposed))];
+        let factors = [(x, site.shape(0), 1), (filter, site.shape(1), 1)];
         let mut output = match (self.groups, self.inputs) {
             // A fourth, empty channel aligns an RGB image for the fast kernels.
             (1, 3) => {
@@ -299,9 +275,6 @@ impl Primitive for Convolution {
             (1, _) => cx.in_pieces(factors, window.taps(), convolve)?,
             _ => convolve(x, filter)?,
         };
-        if let Some(start) = crop {
-            output = cx.slice(output, &start, shape, &vec![1; x.rank], sys::SampleMode::Fill, None)?;
-        }
         if let Some(&bias) = site.inputs.get(2) {
             output =
                 cx.binary(sys::ElementWise::Sum, output, cx.insert_axes(cx.accumulating(bias)?, 1, x.rank - 2)?)?;

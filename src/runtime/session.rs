@@ -1,5 +1,6 @@
 //! Running an engine, one call at a time.
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,8 +10,9 @@ use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use cxx::UniquePtr;
 use trtsmith_sys as sys;
 
-use super::Engine;
+use super::{DeviceTensor, Engine};
 use crate::dim::Bindings;
+use crate::graph::TensorType;
 use crate::tensorrt::on_deep_stack;
 use crate::{Error, HostTensor, Inputs, Outputs, Result};
 
@@ -45,6 +47,7 @@ pub struct Session {
     contexts: Vec<UniquePtr<sys::Context>>,
     /// One for each input and then each output. They only grow.
     buffers: Vec<CudaSlice<u8>>,
+    bound: BTreeMap<String, DeviceTensor>,
     stream: Arc<CudaStream>,
     engine: Engine,
     options: SessionOptions,
@@ -59,10 +62,24 @@ impl Session {
         let stream = engine.gpu().context.new_stream()?;
         // TensorRT wants an address even for an empty tensor.
         let buffers = engine.0.ports.iter().map(|_| stream.alloc_zeros(1)).collect::<Result<_, _>>()?;
-        let mut session =
-            Session { contexts: (0..count).map(|_| UniquePtr::null()).collect(), buffers, stream, engine, options };
+        let mut session = Session {
+            contexts: (0..count).map(|_| UniquePtr::null()).collect(),
+            buffers,
+            bound: BTreeMap::new(),
+            stream,
+            engine,
+            options,
+        };
         session.create_context(options.profile.unwrap_or(0))?;
         Ok(session)
+    }
+
+    /// Uses a tensor that is already on the GPU for one input of every later call.
+    pub fn bind(&mut self, name: &str, tensor: DeviceTensor) -> Result<()> {
+        // Work in flight may still read the tensor that this replaces.
+        self.stream.synchronize()?;
+        self.bound.insert(name.to_owned(), tensor);
+        Ok(())
     }
 
     /// Copies the inputs to the GPU, runs the engine, and copies the outputs back.
@@ -73,22 +90,33 @@ impl Session {
     /// Checks the inputs and copies them to the GPU, for a call that can be timed.
     pub fn prepare(&mut self, inputs: &Inputs) -> Result<Call<'_>> {
         let engine = Arc::clone(&self.engine.0);
-        let (tensors, bindings) = engine.signature.bind(inputs)?;
-        let profile = self.choose_profile(&bindings)?;
+        let (mut given, bound) = (inputs.types(), self.bound.clone());
+        for (name, tensor) in &bound {
+            if given.insert(name, TensorType::new(tensor.dtype, &*tensor.shape)).is_some() {
+                return Err(Error::Tensor(format!("the input `{name}` is both given and bound")));
+            }
+        }
+        let profile = self.choose_profile(&engine.signature.bind(&given)?)?;
         engine.gpu.context.bind_to_thread()?;
         self.create_context(profile)?;
 
         let mut call = Call { session: self, profile, has_run: false };
-        for (&port, tensor) in engine.ports.iter().zip(&tensors) {
-            let shape: Vec<i64> = tensor.shape().iter().map(|&size| size as i64).collect();
+        for (&port, input) in engine.ports.iter().zip(&engine.signature.inputs) {
+            let shape: Vec<i64> = given[&*input.name].shape.iter().filter_map(|size| size.value()).collect();
             call.context().set_input_shape(port, &shape)?;
         }
-        for (index, tensor) in tensors.iter().enumerate() {
-            call.reserve(index, tensor.bytes().len())?;
+        for (index, input) in engine.signature.inputs.iter().enumerate() {
+            if let Some(tensor) = bound.get(&input.name) {
+                let address = tensor.memory.device_ptr(&call.session.stream).0;
+                call.context().set_address(engine.ports[index], address)?;
+                continue;
+            }
+            let bytes = inputs.get(&input.name)?.bytes();
+            call.reserve(index, bytes.len())?;
             let Session { stream, buffers, .. } = &mut *call.session;
-            stream.memcpy_htod(tensor.bytes(), &mut buffers[index])?;
+            stream.memcpy_htod(bytes, &mut buffers[index])?;
         }
-        for (index, output) in (tensors.len()..).zip(&engine.signature.outputs) {
+        for (index, output) in (engine.signature.inputs.len()..).zip(&engine.signature.outputs) {
             // A size that depends on data is asked for during the run.
             let shape = call.shape(index)?.unwrap_or_default();
             let bytes = shape.iter().try_fold(output.dtype.size(), |bytes, &size| bytes.checked_mul(size));

@@ -81,7 +81,7 @@ impl TensorRt {
             } else {
                 (None, Some(TARGETS.write()))
             };
-            let lowering = Lowering::new(self.api.create_network()?, graph, &options, self.release, fixed)?;
+            let lowering = Lowering::new(self, graph, &options, fixed)?;
             for profile in options.profiles.iter().filter(|_| !dynamic.is_empty()) {
                 let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));
                 lowering.call(|net| net.add_profile(&ranges))?;

@@ -3,6 +3,7 @@
 mod build;
 mod locate;
 mod lower;
+mod onnx;
 mod options;
 mod profile;
 mod release;
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use cxx::UniquePtr;
 pub(crate) use lower::{Lowering, Site, Wire};
+pub use onnx::OnnxModel;
 pub use options::{BuildOptions, Progress};
 pub use profile::{DimRange, Profile};
 pub(crate) use release::Capabilities;
@@ -66,24 +68,14 @@ impl TensorRt {
 
     /// The error is the reason alone, for the caller to put beside the path.
     fn open(path: &Path) -> Result<TensorRt, String> {
-        let cause =
-            |error: libloading::Error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        // SAFETY: the path is one that the user chose or installed, whose initialisers they trust.
-        let library =
-            unsafe { libloading::Library::new(path) }.map_err(|error| format!("cannot be opened: {}", cause(error)))?;
-        // TensorRT starts threads and registers exit handlers, so it is never unloaded.
-        let library = Box::leak(Box::new(library));
-        let function = |name: &str| {
-            // SAFETY: every release has `getInferLibVersion` with this signature, and the others are not called here.
-            let function = unsafe { library.get::<unsafe extern "C" fn() -> i32>(name) };
-            function.map(|function| *function).map_err(|_| format!("is not TensorRT's full library: it has no {name}"))
-        };
+        let library = open_library(path)?;
+        let function = |name| function(library, name);
         // SAFETY: it takes no arguments and only returns a number.
         let release = Release::from_version(unsafe { function("getInferLibVersion")?() });
         // The factories accept any caller, so the version must be checked before the first virtual call.
         let abi = release.abi().ok_or(format!("is {release}, and trtsmith supports {}", release::SUPPORTED))?;
         let (builder, runtime) = (function("createInferBuilder_INTERNAL")?, function("createInferRuntime_INTERNAL")?);
-        // SAFETY: these are the factories of a library of that ABI, which was leaked above.
+        // SAFETY: these are the factories of a library of that ABI, which is never unloaded.
         let api = unsafe { sys::open(abi, builder as usize, runtime as usize, log) };
         if api.is_null() {
             return Err(format!(
@@ -99,6 +91,23 @@ impl fmt::Debug for TensorRt {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} at {}", self.release, self.path.display())
     }
+}
+
+fn open_library(path: &Path) -> Result<&'static libloading::Library, String> {
+    let cause =
+        |error: libloading::Error| std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+    // SAFETY: the path is one that the user chose or installed, whose initialisers they trust.
+    let library =
+        unsafe { libloading::Library::new(path) }.map_err(|error| format!("cannot be opened: {}", cause(error)))?;
+    // TensorRT starts threads and registers exit handlers, so it is never unloaded.
+    Ok(Box::leak(Box::new(library)))
+}
+
+/// The type is that of `getInferLibVersion`; of the others, only the address is used.
+fn function(library: &'static libloading::Library, name: &str) -> Result<unsafe extern "C" fn() -> i32, String> {
+    // SAFETY: the symbol is a function, and calling it is unsafe in turn.
+    let function = unsafe { library.get::<unsafe extern "C" fn() -> i32>(name) };
+    function.map(|function| *function).map_err(|_| format!("is not the library expected: it has no {name}"))
 }
 
 fn log(severity: i32, message: String) {

@@ -48,6 +48,14 @@ impl Release {
         }
     }
 
+    pub(super) fn parser_library(self) -> String {
+        if self.is_rtx() {
+            "libtensorrt_onnxparser_rtx.so.1".into()
+        } else {
+            format!("libnvonnxparser.so.{}", self.major)
+        }
+    }
+
     pub(crate) fn capabilities(self) -> Capabilities {
         let rtx = self.is_rtx();
         Capabilities { always_rounds_to_tf32: rtx, portable_plans: rtx }

@@ -1,6 +1,7 @@
 //! One safetensors file.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -42,17 +43,39 @@ impl SafetensorsFile {
         &self.metadata.info(name).expect("the name is the file's own").shape
     }
 
-    /// The tensor in place, or as f32 if it is stored in a float type that networks do not have.
-    pub fn tensor(&self, name: &str) -> Result<HostTensor, String> {
+    /// The bytes and the shape of a tensor, or of some rows of its first axis.
+    fn locate(&self, name: &str, rows: Option<Range<usize>>) -> (Dtype, Range<usize>, Vec<usize>) {
         let info = self.metadata.info(name).expect("the name is the file's own");
-        let data = self.map.len() - self.metadata.data_len();
-        let range = data + info.data_offsets.0..data + info.data_offsets.1;
-        if let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == info.dtype) {
-            return HostTensor::mapped(dtype, &info.shape, &self.map, range).map_err(|error| error.to_string());
+        let (start, length) = (
+            self.map.len() - self.metadata.data_len() + info.data_offsets.0,
+            info.data_offsets.1 - info.data_offsets.0,
+        );
+        let Some(rows) = rows else { return (info.dtype, start..start + length, info.shape.clone()) };
+        let row = length / info.shape[0].max(1);
+        (info.dtype, start + rows.start * row..start + rows.end * row, [&[rows.len()], &info.shape[1..]].concat())
+    }
+
+    /// The values of a tensor that is stored as f64.
+    pub fn wide(&self, name: &str) -> Option<Vec<f64>> {
+        let (dtype, range, _) = self.locate(name, None);
+        (dtype == Dtype::F64).then(|| self.map[range].as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+    }
+
+    /// Lets go of the pages read so far, which otherwise count as this process's memory.
+    pub fn release(&self) {
+        // SAFETY: the map is of a file and read-only, so a dropped page reads back the same.
+        let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+    }
+
+    /// The tensor in place, or as f32 if it is stored in a float type that networks do not have.
+    pub fn tensor(&self, name: &str, rows: Option<Range<usize>>) -> Result<HostTensor, String> {
+        let (stored, range, shape) = self.locate(name, rows);
+        if let Some(&(_, dtype)) = DTYPES.iter().find(|pair| pair.0 == stored) {
+            return HostTensor::mapped(dtype, &shape, &self.map, range).map_err(|error| error.to_string());
         }
         let bytes = &self.map[range];
         let decode = |decode: fn(u8) -> f32| bytes.iter().map(|&byte| decode(byte)).collect();
-        let values = match info.dtype {
+        let values = match stored {
             Dtype::F64 => {
                 let narrow = |bytes: &[u8; 8]| match f64::from_le_bytes(*bytes) {
                     wide if wide.is_finite() && (wide as f32).is_infinite() => {
@@ -69,7 +92,7 @@ impl SafetensorsFile {
             Dtype::F8_E8M0 => decode(|byte| if byte == 0xff { f32::NAN } else { (f32::from(byte) - 127.0).exp2() }),
             other => return Err(format!("`{name}` is stored as {other}, which is not supported")),
         };
-        Ok(HostTensor::new(&*info.shape, values))
+        Ok(HostTensor::new(shape, values))
     }
 
     pub fn encode(tensors: &NamedTensors) -> Result<Vec<u8>, SafeTensorError> {

@@ -7,11 +7,13 @@ mod random;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 pub(crate) use file::SafetensorsFile;
 use location::Location;
+use ndarray::ArrayD;
 use serde::de::DeserializeOwned;
 
 use crate::dim::list;
@@ -132,25 +134,65 @@ impl Weights {
         crate::json::read(&location.file(name)?)
     }
 
-    fn read(&self, dtype: DType, shape: &[usize]) -> Result<HostTensor, String> {
+    /// The tensor with this key in f64, for values such as noise spectra that f32 cannot hold.
+    pub fn to_f64(&self) -> Result<ArrayD<f64>> {
+        if let Some(Entry::Stored { file, name }) = self.entry(&[]).map_err(Error::Tensor)?
+            && let Some(values) = file.wide(name)
+        {
+            return ArrayD::from_shape_vec(file.shape(name), values).map_err(|error| Error::Tensor(error.to_string()));
+        }
+        let tensor = self.read(DType::F32, &self.shape().unwrap_or_default(), None).map_err(Error::Tensor)?;
+        Ok(tensor.into_array::<f32>()?.mapv(f64::from))
+    }
+
+    /// Gives `visit` the tensor with this key, `rows` of its first axis at a time, and keeps none of it in memory.
+    pub fn for_each_chunk(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        rows: usize,
+        visit: &mut dyn FnMut(&HostTensor) -> Result<()>,
+    ) -> Result<()> {
+        let (Some(Entry::Stored { file, .. }), Some(&length)) =
+            (self.entry(shape).map_err(Error::Tensor)?, shape.first())
+        else {
+            return visit(&self.read(dtype, shape, None).map_err(Error::Tensor)?);
+        };
+        for start in (0..length.max(1)).step_by(rows.max(1)) {
+            visit(&self.read(dtype, shape, Some(start..length.min(start + rows.max(1)))).map_err(Error::Tensor)?)?;
+            file.release();
+        }
+        Ok(())
+    }
+
+    /// Notes that the key was asked for. `None` is a weight to be made up.
+    fn entry(&self, shape: &[usize]) -> Result<Option<&Entry>, String> {
         let (key, Checkpoint { entries, seed, asked, .. }) = (self.bare_key(), &*self.checkpoint);
         let mut asked = asked.lock().unwrap_or_else(PoisonError::into_inner);
         asked.insert(key.clone());
-        let stored = match (entries.get(&key), seed) {
-            (Some(Entry::Stored { file, name }), _) => file.tensor(name)?,
-            (Some(Entry::InMemory(tensor)), _) => tensor.clone(),
-            (None, Some(seed)) => random::weight(*seed, &key, dtype, shape).map_err(|error| error.to_string())?,
-            (None, None) => {
-                let candidates = entries.keys().map(String::as_str).filter(|_| asked.len() <= MAX_SUGGESTIONS);
-                return Err(format!("the checkpoint has no `{key}` {}{}", list(shape), nearest(&key, candidates)));
-            }
-        };
-        drop(asked);
-        if stored.shape() != shape {
-            return Err(format!("`{key}` must be {}, but the checkpoint has {}", list(shape), list(stored.shape())));
+        if !entries.contains_key(&key) && seed.is_none() {
+            let candidates = entries.keys().map(String::as_str).filter(|_| asked.len() <= MAX_SUGGESTIONS);
+            let shape = if shape.is_empty() { String::new() } else { format!(" {}", list(shape)) };
+            return Err(format!("the checkpoint has no `{key}`{shape}{}", nearest(&key, candidates)));
         }
+        Ok(entries.get(&key))
+    }
+
+    /// `rows` applies to a tensor in a file.
+    fn read(&self, dtype: DType, shape: &[usize], rows: Option<Range<usize>>) -> Result<HostTensor, String> {
+        let (key, entry) = (self.bare_key(), self.entry(shape)?);
+        if let Some(stored) = self.shape().filter(|stored| stored != shape) {
+            return Err(format!("`{key}` must be {}, but the checkpoint has {}", list(shape), list(stored)));
+        }
+        let stored = match entry {
+            Some(Entry::Stored { file, name }) => file.tensor(name, rows)?,
+            Some(Entry::InMemory(tensor)) => tensor.clone(),
+            None => random::weight(self.checkpoint.seed.unwrap_or(0), &key, dtype, shape)
+                .map_err(|error| error.to_string())?,
+        };
         let cast = stored.cast_without_loss(dtype).map_err(|reason| format!("in `{key}`, {reason}"))?;
-        if stored.dtype().is_float() != dtype.is_float() || (!dtype.is_float() && cast.cast(stored.dtype()) != stored) {
+        let is_changed = || stored.dtype() != dtype && cast.cast(stored.dtype()) != stored;
+        if stored.dtype().is_float() != dtype.is_float() || (!dtype.is_float() && is_changed()) {
             return Err(format!("`{key}` is stored as {}, which cannot be read as {dtype}", stored.dtype()));
         }
         Ok(cast)
@@ -182,7 +224,7 @@ impl Network {
             self.check_type(&crate::graph::TensorType::new(T::DTYPE, &shape))?;
             let sizes =
                 shape.fixed().ok_or(format!("the weight `{}` cannot have the symbolic shape {shape}", weights.key))?;
-            weights.read(T::DTYPE, &sizes).map_or_else(
+            weights.read(T::DTYPE, &sizes, None).map_or_else(
                 |message| {
                     self.report(message, &[]);
                     Ok(self.scalar(false).cast().expand(&shape))

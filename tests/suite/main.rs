@@ -7,10 +7,14 @@ mod target;
 
 mod building;
 mod checkpoints;
+mod detection;
 mod errors;
+mod imports;
 mod plan_files;
 mod precision;
 mod random;
+mod recommender;
 mod reported_faults;
 mod running;
 mod semantics;
+mod strain;

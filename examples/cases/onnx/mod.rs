@@ -5,6 +5,7 @@ mod movement;
 mod networks;
 mod reductions;
 mod sampling;
+mod suppression;
 mod windows;
 
 use std::cell::RefCell;
@@ -33,6 +34,9 @@ pub fn run(case: &Case) -> Result<()> {
     let net = Network::new();
     let attributes = case.optional("attributes")?.unwrap_or_default();
     let node = Node { net: &net, op: case.text("op")?, case, attributes, fed: RefCell::default() };
+    if node.op == "NonMaxSuppression" {
+        return suppression::run(&node);
+    }
     let dtype = node.tensor(usize::from(node.op == "Where"))?.dtype();
     let groups: Vec<fn(&Node) -> Mapped> = match dtype {
         DType::F32 => for_floats::<f32>(),

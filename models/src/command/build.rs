@@ -2,15 +2,16 @@
 
 use std::io::Write;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use trtsmith::{BuildOptions, Dim, DimRange};
-use trtsmith_models::{Model, Precision, Recorded};
+use trtsmith::{BuildOptions, Dim, DimRange, TensorRt};
+use trtsmith_models::{Model, Precision, Recorded, Settings, imported};
 
+use crate::nms_options::NmsOptions;
 use crate::{Library, model};
 
 #[derive(clap::Args)]
@@ -18,8 +19,11 @@ pub struct Build {
     /// The model
     model: Model,
     /// A safetensors file, a folder, a sharded index, or hf:OWNER/NAME
-    #[arg(short, long)]
-    weights: PathBuf,
+    #[arg(short, long, required_unless_present = "onnx", conflicts_with = "onnx")]
+    weights: Option<PathBuf>,
+    /// The ONNX file, for the models onnx and yolo-nms
+    #[arg(long, value_name = "FILE")]
+    onnx: Option<PathBuf>,
     /// The arithmetic inside the model
     #[arg(short, long, value_enum, default_value_t)]
     precision: Precision,
@@ -38,6 +42,10 @@ pub struct Build {
     /// The plan to write; FILE.json is written beside it
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    settings: Settings,
+    #[command(flatten)]
+    nms: NmsOptions,
 }
 
 fn parse_dim(text: &str) -> Result<(String, DimRange)> {
@@ -53,16 +61,11 @@ fn parse_dim(text: &str) -> Result<(String, DimRange)> {
 impl Build {
     pub fn run(self, library: &Library, out: &mut impl Write) -> Result<()> {
         let start = Instant::now();
-        model::check_distinct(&self.output, &self.weights)?;
+        let source = self.weights.as_ref().or(self.onnx.as_ref()).expect("clap requires one");
+        model::check_distinct(&self.output, source)?;
         let is_checkpoint = self.output.extension().is_some_and(|extension| extension == "safetensors");
         ensure!(!is_checkpoint, "a plan is not a safetensors file; name it something like model.plan");
-        // Opening TensorRT takes about as long as reading a checkpoint.
-        let (trt, recorded) = std::thread::scope(|scope| {
-            let loading = scope.spawn(|| library.load());
-            let recorded = model::record(self.model, &self.weights, self.precision);
-            (loading.join().expect("loading does not panic"), recorded)
-        });
-        let (Recorded { graph, mut profile }, trt) = (recorded?, trt?);
+        let (Recorded { graph, mut profile }, trt) = self.record(source, library)?;
         for (index, (name, range)) in self.dims.iter().enumerate() {
             ensure!(self.dims[..index].iter().all(|(earlier, _)| earlier != name), "--dim {name} is given twice");
             profile = profile.dim(Dim::named(name), range.min..=range.max, range.opt);
@@ -72,10 +75,7 @@ impl Build {
         eprintln!("building {model} in {precision} for {profile} with {}", trt.release());
         let mut options =
             BuildOptions::from(profile).tf32(self.precision == Precision::Tf32).architectures(self.architectures);
-        options = options
-            .label("model", model)
-            .label("precision", precision)
-            .label("weights", self.weights.to_string_lossy());
+        options = options.label("model", model).label("precision", precision).label("source", source.to_string_lossy());
         if let Some(mebibytes) = self.workspace {
             options = options.workspace_bytes((mebibytes as usize) << 20);
         }
@@ -88,6 +88,36 @@ impl Build {
         bar.finish_and_clear();
         let size = HumanBytes(built?.plan_bytes());
         Ok(writeln!(out, "wrote {} ({size}) in {:.1} s", self.output.display(), start.elapsed().as_secs_f32())?)
+    }
+
+    fn record(&self, source: &Path, library: &Library) -> Result<(Recorded, TensorRt)> {
+        if self.onnx.is_none() {
+            // Opening TensorRT takes about as long as reading a checkpoint.
+            return std::thread::scope(|scope| {
+                let loading = scope.spawn(|| library.load());
+                let recorded = model::record(self.model, source, self.precision, self.settings)?;
+                Ok((recorded, loading.join().expect("loading does not panic")?))
+            });
+        }
+        ensure!(
+            matches!(self.model, Model::Onnx | Model::YoloNms),
+            "{} takes --weights, not --onnx",
+            model::name(self.model)
+        );
+        ensure!(
+            matches!(self.precision, Precision::F32 | Precision::Tf32),
+            "an ONNX file has its own types; export it in that precision"
+        );
+        let trt = library.load()?;
+        let onnx = trt.onnx(source)?;
+        Ok((
+            if self.model == Model::Onnx {
+                imported::as_it_is(&onnx)
+            } else {
+                imported::with_nms(&onnx, &self.nms.nms())
+            }?,
+            trt,
+        ))
     }
 }
 

@@ -4,6 +4,7 @@ mod build;
 mod doctor;
 mod inspect;
 mod model;
+mod nms_options;
 mod run;
 mod setup;
 

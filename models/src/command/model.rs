@@ -5,16 +5,17 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use trtsmith::Weights;
-use trtsmith_models::{Model, Precision, Recorded};
+use trtsmith_models::{Model, Precision, Recorded, Settings};
 
 /// Keys that PyTorch saves and inference never needs.
 const BOOKKEEPING: [&str; 2] = ["num_batches_tracked", "position_ids"];
 
-pub fn record(model: Model, source: &Path, precision: Precision) -> Result<Recorded> {
+pub fn record(model: Model, source: &Path, precision: Precision, settings: Settings) -> Result<Recorded> {
     let weights = Weights::open(source)?;
-    let recorded = model.record(&weights, precision)?;
+    let recorded = model.record_with(&weights, precision, settings)?;
     let mut unused = weights.unused();
     unused.retain(|key| !BOOKKEEPING.iter().any(|ending| key.ends_with(ending)));
+    unused.retain(|key| !(settings.bind_tables && key.starts_with("emb_l.")));
     if !unused.is_empty() {
         let (count, some) = (unused.len(), unused[..unused.len().min(8)].join(", "));
         tracing::warn!(

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use clap::ValueEnum;
 use trtsmith::ndarray::ArrayD;
-use trtsmith::{HostTensor, Inputs, Outputs, Plan, Port, Profile};
-use trtsmith_models::{Model, Precision};
+use trtsmith::{DType, HostTensor, Inputs, Outputs, Plan, Port, Profile, Weights};
+use trtsmith_layers::dlrm::{TableType, Tables};
+use trtsmith_models::{Model, Precision, Settings};
 
 use crate::{Library, model};
 
@@ -34,11 +35,16 @@ pub struct Run {
     /// The safetensors file to write the outputs to [default: only describe them]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// For a DLRM plan built with --bind-tables: the checkpoint to stream them from
+    #[arg(long, value_name = "WEIGHTS", conflicts_with_all = ["cpu", "ones"])]
+    tables: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 impl Run {
     pub fn run(self, library: &Library, out: &mut impl Write) -> Result<()> {
-        let sources = [Some(&self.target), self.weights.as_ref(), self.inputs.as_ref()];
+        let sources = [Some(&self.target), self.weights.as_ref(), self.inputs.as_ref(), self.tables.as_ref()];
         for (output, source) in sources.into_iter().filter_map(|source| self.output.as_ref().zip(source)) {
             model::check_distinct(output, source)?;
         }
@@ -55,7 +61,7 @@ impl Run {
             let names = Vec::from_iter(Model::value_variants().iter().copied().map(model::name)).join(", ");
             let model = model
                 .map_err(|_| anyhow!("--cpu takes a model, not {}; the models are {names}", self.target.display()))?;
-            let recorded = model::record(model, weights, self.precision.unwrap_or_default())?;
+            let recorded = model::record(model, weights, self.precision.unwrap_or_default(), self.settings)?;
             return Ok(recorded.graph.eval(&inputs(recorded.graph.inputs(), &recorded.profile)?)?);
         }
         if model.is_ok() && !self.target.exists() {
@@ -63,7 +69,23 @@ impl Run {
         }
         let plan = Plan::load(&self.target)?;
         let engine = library.load()?.engine(&plan).with_context(|| self.target.display().to_string())?;
-        Ok(engine.session()?.run(&inputs(engine.inputs(), &engine.profiles()[0])?)?)
+        let mut session = engine.session()?;
+        if let Some(source) = &self.tables {
+            let stored_as = match engine
+                .inputs()
+                .iter()
+                .find(|port| port.name == "tables")
+                .context("the plan has no tables to bind")?
+                .dtype
+            {
+                DType::F32 => TableType::F32,
+                DType::F16 => TableType::F16,
+                _ => TableType::Int8,
+            };
+            let tables = Tables::of(&Weights::open(source)?.at("emb_l"), stored_as)?.upload(engine.gpu())?;
+            tables.into_iter().try_for_each(|(name, tensor)| session.bind(name, tensor))?;
+        }
+        Ok(session.run(&inputs(engine.inputs(), &engine.profiles()[0])?)?)
     }
 }
 

@@ -5,14 +5,14 @@ mod looping;
 mod precision;
 mod sizes;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
 
 use cxx::UniquePtr;
 use trtsmith_sys as sys;
 
-use super::{BuildOptions, Capabilities, Release};
+use super::{BuildOptions, Capabilities, OnnxModel, TensorRt};
 use crate::dim::{Bindings, list};
 use crate::element::Scalar;
 use crate::graph::{Block, Node, TensorType, ValueId};
@@ -52,7 +52,9 @@ pub(crate) struct Lowering<'g> {
     kept: RefCell<HashMap<u32, HostTensor>>,
     graph: &'g Graph,
     options: &'g BuildOptions,
-    pub release: Release,
+    trt: &'g TensorRt,
+    /// Whether the node being lowered may round to TF32.
+    allows_tf32: Cell<bool>,
     pub capabilities: Capabilities,
     fixed: Bindings,
     wires: RefCell<Vec<Option<Wire>>>,
@@ -71,20 +73,15 @@ const MAX_FOLDED_GROWTH: usize = 4096;
 const MAX_LAYER_NAME: usize = 200;
 
 impl<'g> Lowering<'g> {
-    pub(super) fn new(
-        network: UniquePtr<sys::Network>,
-        graph: &'g Graph,
-        options: &'g BuildOptions,
-        release: Release,
-        fixed: Bindings,
-    ) -> Result<Self> {
+    pub(super) fn new(trt: &'g TensorRt, graph: &'g Graph, options: &'g BuildOptions, fixed: Bindings) -> Result<Self> {
         let lowering = Lowering {
-            network: network.into(),
+            network: trt.api.create_network()?.into(),
             kept: RefCell::default(),
             graph,
             options,
-            release,
-            capabilities: release.capabilities(),
+            trt,
+            allows_tf32: false.into(),
+            capabilities: trt.release.capabilities(),
             fixed,
             wires: vec![None; graph.values.len()].into(),
             folded: RefCell::default(),
@@ -124,7 +121,17 @@ impl<'g> Lowering<'g> {
 
     /// An error for a layer that this release cannot build.
     pub fn unsupported(&self, what: impl std::fmt::Display) -> Error {
-        Error::TensorRt(format!("{} cannot build {what}", self.release))
+        Error::TensorRt(format!("{} cannot build {what}", self.trt.release))
+    }
+
+    /// Adds an ONNX model that reads `inputs`, and returns its outputs.
+    pub fn parse_onnx(&self, model: &OnnxModel, inputs: &[u32]) -> Result<Vec<Wire>> {
+        let parsed = self.trt.parse(self.network.borrow_mut().pin_mut(), model.path(), inputs)?;
+        let outputs = parsed.iter().filter(|tensor| !tensor.is_input);
+        if !outputs.clone().map(|tensor| &tensor.name).eq(model.outputs().iter().map(|port| &port.name)) {
+            return Err(Error::file(model.path(), "it has changed since it was opened"));
+        }
+        outputs.map(|tensor| self.wire(tensor.id)).collect()
     }
 
     pub fn resolve(&self, dim: Dim) -> Dim {
@@ -206,7 +213,7 @@ impl<'g> Lowering<'g> {
             .iter()
             .all(|ty| ty.shape.fixed().is_some() && ty.shape.volume().as_usize().is_some_and(|volume| volume <= limit));
         let is_fixed = node.primitive.sizes().into_iter().all(|size| self.resolve(size).value().is_some());
-        let folds = is_small && is_fixed && node.blocks.is_empty();
+        let folds = is_small && is_fixed && node.blocks.is_empty() && !node.primitive.finds_size();
         folds.then(|| crate::cpu::evaluate_node(self.graph, node, inputs, &self.fixed)).transpose()
     }
 
@@ -216,6 +223,7 @@ impl<'g> Lowering<'g> {
             self.folded.borrow_mut().extend(node.outputs.iter().copied().zip(outputs));
             return Ok(());
         }
+        self.allows_tf32.set(self.options.tf32 && !node.forbids_tf32);
         let is_constant = Vec::from_iter(
             node.inputs.iter().map(|id| self.known(*id).is_some() || self.unfolded.borrow().contains(id)),
         );
@@ -256,7 +264,8 @@ impl<'g> Lowering<'g> {
         let pairs = || ty.shape.iter().map(|dim| dim.value()).zip(theirs.iter().copied());
         let differs = pairs().any(|(ours, theirs)| theirs >= 0 && ours.is_some_and(|ours| ours != theirs));
         if differs || theirs.len() != ty.shape.len() || (wire.dtype != ty.dtype && !is_held_wider) {
-            let message = format!("trtsmith inferred {ty}, but {} has {} {}", self.release, wire.dtype, list(&theirs));
+            let message =
+                format!("trtsmith inferred {ty}, but {} has {} {}", self.trt.release, wire.dtype, list(&theirs));
             return Err(Error::TensorRt(message));
         }
         // Later layers may need a size that we know and TensorRT does not, such as a convolution's channels.
@@ -269,7 +278,7 @@ impl<'g> Lowering<'g> {
         let nodes = self.graph.body.all_nodes();
         let number = |text: &str| text.split(|c: char| !c.is_ascii_digit()).next()?.parse::<ValueId>().ok();
         let mut named = message.split(NODE_MARK).skip(1).filter_map(number);
-        let message = format!("{} could not build the plan: {message}", self.release);
+        let message = format!("{} could not build the plan: {message}", self.trt.release);
         match named.find_map(|id| nodes.iter().find(|node| node.outputs[0] == id)) {
             Some(node) => self.graph.blame(node, message),
             None => Error::TensorRt(message),

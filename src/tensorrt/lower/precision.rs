@@ -48,7 +48,7 @@ impl Lowering<'_> {
 
     /// Whether a plain product of this type would round its operands to TF32 against the user's wish.
     pub fn must_split(&self, dtype: DType) -> bool {
-        dtype == DType::F32 && !self.options.tf32 && self.capabilities.always_rounds_to_tf32
+        dtype == DType::F32 && !self.allows_tf32.get() && (self.options.tf32 || self.capabilities.always_rounds_to_tf32)
     }
 
     /// A matrix product or a convolution at the accuracy of its operands' type. The result is f32.
@@ -59,7 +59,7 @@ impl Lowering<'_> {
         if let Some(old) = self.options.architectures.iter().find(|&&target| target < AMPERE) {
             return Err(Error::Options(format!(
                 "{} has no f32-accurate product for sm_{old}; drop that target, use f16, or allow `tf32`",
-                self.release
+                self.trt.release
             )));
         }
         // Each operand is a head of 8 bits, which TF32 holds exactly, plus a small tail. Rounding through bf16

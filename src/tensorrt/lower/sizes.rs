@@ -18,6 +18,19 @@ impl Lowering<'_> {
         self.shapes.borrow_mut().insert([symbol].into(), size);
     }
 
+    /// Reads the new symbols in `shape` from a tensor, and asserts that it has the others.
+    pub fn adopt_sizes(&self, x: Wire, shape: &Shape) -> Result<()> {
+        for (axis, &dim) in shape.iter().enumerate().filter(|(_, dim)| dim.value().is_none()) {
+            if dim.as_symbol().is_some_and(|symbol| symbol.upper_bound.is_some()) {
+                self.bind(dim, self.measure(x, axis)?);
+            } else {
+                let holds = self.binary(ElementWise::Equal, self.measure(x, axis)?, self.size(dim)?)?;
+                self.call(|net| net.add_assertion(holds.id, &format!("the shape must be {shape}")))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn read_symbols(&self, inputs: &[Wire]) -> Result<()> {
         for (symbol, (input, axis)) in self.graph.signature.sources() {
             let Some((_, factor, offset)) = self.resolve(self.graph.inputs()[input].shape[axis]).as_linear() else {

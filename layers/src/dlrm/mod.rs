@@ -1,0 +1,81 @@
+//! The parts of a DLRM recommender: embedding tables, the dot interaction, and its MLPs.
+
+mod tables;
+
+pub use tables::{Lookup, Placement, TableType, Tables};
+use trtsmith::ndarray::Array1;
+use trtsmith::{Conv, Float, Tensor, Weights};
+
+use crate::fixed;
+
+/// The dense features, then the dot product of each pair of vectors, then zeros up to a multiple of `granularity`.
+///
+/// `dense` is `[batch, width]` and is vector 0; `embeddings` is `[batch, tables, width]`. The pairs run (1, 0),
+/// (2, 0), (2, 1), (3, 0) and so on.
+///
+/// ```
+/// let net = trtsmith::Network::new();
+/// let (dense, embeddings) = (net.input::<f32>("dense", (8, 128)), net.input("embeddings", (8, 26, 128)));
+/// assert_eq!(trtsmith_layers::dlrm::interact(dense, embeddings, 32).size(1), 480);
+/// ```
+#[track_caller]
+pub fn interact<'n, T: Float>(dense: Tensor<'n, T>, embeddings: Tensor<'n, T>, granularity: usize) -> Tensor<'n, T> {
+    let net = dense.network();
+    net.layer("interact", &[&dense, &embeddings], || {
+        let vectors = net.concat([dense.unsqueeze(1), embeddings], 1);
+        let [_, count, width] = vectors.dims();
+        let (count, width) = (fixed(count, "number of tables")?, fixed(width, "width")?);
+        let pairs = Array1::from_iter((0..count as i32).flat_map(|i| (0..i).map(move |j| i * count as i32 + j)));
+        let features = width + pairs.len();
+        let padded = features.checked_next_multiple_of(granularity).ok_or("the granularity must be at least 1")?;
+        let products = vectors.linear(vectors, None).flatten(1, 2).gather(1, net.constant(pairs));
+        Ok(net.concat([dense, products, net.full((dense.size(0), padded - features), 0)], 1))
+    })
+}
+
+/// Pairs up samples: `[batch, features]` to `[ceil(batch / 2), features, 2, 1]`. An odd batch gets a zero sample.
+#[track_caller]
+pub fn interleave<T: Float>(x: Tensor<T>) -> Tensor<T> {
+    x.network().layer("interleave", &[&x], || {
+        let [batch, features] = x.dims();
+        let pairs = batch.div_ceil(2);
+        Ok(x.pad(0, 0, 2 * pairs - batch, 0).reshape((pairs, 2, features, 1)).transpose(1, 2))
+    })
+}
+
+/// A `Sequential` of linear layers with a ReLU between them, so that its keys are `0`, `2`, `4` and so on.
+#[derive(Clone, Debug)]
+pub struct Mlp {
+    /// The input features that the checkpoint has, then each layer's output features.
+    pub widths: Vec<usize>,
+    /// Runs the layers as 1×1 convolutions over pairs of samples, as NVIDIA's MLPerf entry does.
+    pub interleaved: bool,
+}
+
+impl Mlp {
+    /// `[batch, features]` to the last layer's output. Features beyond the checkpoint's are padding, and get zero weights.
+    #[track_caller]
+    pub fn apply<'n, T: Float>(&self, x: Tensor<'n, T>, weights: Weights) -> Tensor<'n, T> {
+        let net = x.network();
+        net.layer("mlp", &[&x], || {
+            let ([batch, features], first) = (x.dims(), *self.widths.first().ok_or("there are no widths")?);
+            net.assert_at_most(
+                first,
+                features,
+                format!("the input's {features} features must be at least the first layer's {first}"),
+            );
+            let mut x = if self.interleaved { interleave(x) } else { x };
+            for (index, widths) in self.widths.windows(2).enumerate() {
+                let (w, input) = (weights.at(2 * index), if index == 0 { x } else { x.relu() });
+                let weight = net.weight(w.at("weight"), (widths[1], widths[0])).pad(1, 0, x.size(1) - widths[0], 0);
+                let bias = Some(net.weight(w.at("bias"), [widths[1]]));
+                x = if self.interleaved {
+                    input.conv_with(weight.unsqueeze([2, 3]), bias, Conv::new())
+                } else {
+                    input.linear(weight, bias)
+                };
+            }
+            Ok(if self.interleaved { x.squeeze(3).transpose(1, 2).flatten(0, 1).narrow(0, 0, batch) } else { x })
+        })
+    }
+}

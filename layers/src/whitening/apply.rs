@@ -1,0 +1,75 @@
+//! The whitening layers.
+
+use trtsmith::ndarray::Array1;
+use trtsmith::{Conv, Pad, Tensor};
+
+use super::{Whitening, hann};
+use crate::fixed;
+
+impl Whitening {
+    /// Removes each window's mean, tapers its ends, filters it and crops it.
+    ///
+    /// `x` is `[batch, channels, samples]`, and `taps` is from [`fir_taps`](Whitening::fir_taps) or a checkpoint.
+    #[track_caller]
+    pub fn apply_fir<'n>(&self, x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Tensor<'n, f32> {
+        let net = x.network();
+        net.layer("whiten_fir", &[&x, &taps], || {
+            let (crop, samples) = (self.crop()?, self.samples);
+            let centred = self.centred(x, taps, 2 * crop - 1)?;
+            let (window, mut taper) = (Vec::from_iter(hann(2 * crop)), Array1::ones(samples));
+            for at in 0..crop - 1 {
+                (taper[at], taper[samples - 1 - at]) = (window[at] as f32, window[2 * crop - 1 - at] as f32);
+            }
+            let tapered = (centred * net.constant(taper)).narrow(2, 1, samples - 2);
+            correlate(tapered, taps * (2.0 / self.sample_rate).sqrt())
+        })
+    }
+
+    /// ml4gw's whitening: removes each window's mean, filters it circularly and crops it.
+    ///
+    /// `x` is `[batch, channels, samples]`. The [`response`](Whitening::response) is a constant for a fixed
+    /// spectrum, or an input of the network for one that changes from call to call.
+    #[track_caller]
+    pub fn apply<'n>(&self, x: Tensor<'n, f32>, response: Tensor<'n, f32>) -> Tensor<'n, f32> {
+        x.network().layer("whiten", &[&x, &response], || {
+            let kept = self.samples - 2 * self.crop()?;
+            correlate(self.centred(x, response, self.samples)?.pad_with(2, 0, kept - 1, Pad::Wrap), response)
+        })
+    }
+
+    fn centred<'n>(&self, x: Tensor<'n, f32>, filter: Tensor<'n, f32>, taps: usize) -> Result<Tensor<'n, f32>, String> {
+        let [_, channels, samples] = x.dims();
+        if samples != self.samples as i64 || filter.shape() != (channels, taps).into() {
+            return Err(format!(
+                "the input must be [batch, channels, {}] and the filter [channels, {taps}]",
+                self.samples
+            ));
+        }
+        Ok(x - x.mean_keepdim(2))
+    }
+}
+
+/// The unpadded correlation of each channel of `x` with its row of `taps`.
+///
+/// A depthwise convolution cannot use tensor cores. Cutting the signal into blocks, and treating a block's samples as
+/// channels, turns the filter into a short, dense convolution: a banded Toeplitz matrix that grows with the filter's
+/// length and not with the signal's.
+fn correlate<'n>(x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Result<Tensor<'n, f32>, String> {
+    let (net, [_, channels, samples]) = (x.network(), x.dims());
+    let (samples, length) = (fixed(samples, "number of samples")?, fixed(taps.size(1), "filter's length")?);
+    let block = if (512..=8192).contains(&length) { 128 } else { 32 };
+    let (outputs, width) = (samples + 1 - length, (length - 1).div_ceil(block) + 1);
+    let blocks = outputs.div_ceil(block) + width - 1;
+    // Which tap joins output `o` of a block to input `i` of the block `k` later, among taps padded by a block.
+    let (o, i, k) = (net.arange(block).unsqueeze([1, 2]), net.arange(block).unsqueeze(1), net.arange(width));
+    let places = (k + 1) * block + i - o;
+    let taps = taps.pad(1, block, width * block - length, 0);
+    let x = x.pad(2, 0, blocks * block - samples, 0).unflatten(2, (blocks, block));
+
+    let filter_channel = |channel| {
+        let (signal, matrix) = (x.index(1, channel).transpose(1, 2), taps.index(0, channel).gather(0, places));
+        signal.conv_with(matrix, None, Conv::new()).transpose(1, 2).flatten(1, 2)
+    };
+    let channels = 0..fixed(channels, "number of channels")?;
+    Ok(net.without_tf32(|| net.stack(channels.map(filter_channel), 1)).narrow(2, 0, outputs))
+}
