@@ -28,6 +28,10 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod atomic;
 mod composed;
 mod cpu;

@@ -43,7 +43,7 @@ public:
     virtual void name_dimension(Id input, int32_t axis, rust::Str name) = 0;
     virtual void mark_output(Id tensor, rust::Str name) = 0;
     virtual void set_shape(Id input, Sizes shape) = 0;
-    virtual rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path, Ids inputs) = 0;
+    virtual rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path) = 0;
 
     virtual Id add_input(rust::Str name, DataType dtype, Sizes shape) = 0;
     virtual Id add_constant(DataType dtype, Sizes shape, Bytes bytes) = 0;

@@ -25,8 +25,7 @@ struct Imported {
     std::vector<nv::ITensor*> inputs;
     std::vector<std::pair<std::string, nv::ITensor*>> outputs;
 };
-Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t create_parser, const std::string& path,
-                     const std::vector<nv::ITensor*>& replacements);
+Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t create_parser, const std::string& path);
 
 // Turns the errors that TensorRT would only log into exceptions, which cxx returns as `Err`.
 class Errors final : public nv::IErrorRecorder {

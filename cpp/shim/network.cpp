@@ -82,8 +82,8 @@ public:
         tensor(input).setDimensions(to_dims(shape));
         errors_.check(true, "set an input's shape");
     }
-    rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path, Ids inputs) override {
-        Imported model = import_onnx(*net_, logger_, create_parser, {path.begin(), path.end()}, tensors(inputs));
+    rust::Vec<Parsed> parse_onnx(size_t create_parser, Bytes path) override {
+        Imported model = import_onnx(*net_, logger_, create_parser, {path.begin(), path.end()});
         parsers_.push_back(model.parser);
         named_layers_ = net_->getNbLayers();
         rust::Vec<Parsed> parsed;
@@ -205,7 +205,6 @@ public:
     Id add_pooling(Id x, bool max, const Window& window) override {
         auto type = max ? nv::PoolingType::kMAX : nv::PoolingType::kAVERAGE;
         auto& layer = added(net_->addPoolingNd(tensor(x), type, to_dims(window.size)));
-        layer.setAverageCountExcludesPadding(true);
         return slide(layer, window);
     }
     Id add_resize(Id x, Id shape, Interpolation mode, Coordinates map) override {

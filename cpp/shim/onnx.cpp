@@ -1,4 +1,4 @@
-// Parsing an ONNX model into a network that already has other layers.
+// Parsing an ONNX model into a network that will get other layers.
 #include <NvOnnxParser.h>
 
 #include "common.h"
@@ -21,17 +21,8 @@ std::string describe_errors(const nvonnxparser::IParser& parser) {
 
 }  // namespace
 
-Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t create_parser, const std::string& path,
-                     const std::vector<nv::ITensor*>& replacements) {
-    // The parser adds inputs of its own, whose names ours must not have for the moment.
+Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t create_parser, const std::string& path) {
     const int32_t old_inputs = net.getNbInputs(), old_layers = net.getNbLayers();
-    const std::string prefix = "onnx" + std::to_string(old_layers) + "/";
-    std::vector<std::string> names;
-    for (int32_t index = 0; index < old_inputs; ++index) {
-        names.emplace_back(net.getInput(index)->getName());
-        net.getInput(index)->setName((prefix + "outer/" + std::to_string(index)).c_str());
-    }
-
     auto create = reinterpret_cast<void* (*)(void*, void*, int)>(create_parser);
     std::shared_ptr<nvonnxparser::IParser> parser(
         static_cast<nvonnxparser::IParser*>(create(&net, &logger, NV_ONNX_PARSER_VERSION)));
@@ -45,24 +36,15 @@ Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t cr
     for (int32_t index = 0; index < net.getNbOutputs(); ++index) {
         model.outputs.emplace_back(net.getOutput(index)->getName(), net.getOutput(index));
     }
-    if (old_inputs == 0 && old_layers == 0 && !model.inputs.empty()) return model;
-    if (replacements.size() != model.inputs.size()) throw std::runtime_error("its inputs have changed");
 
+    // This frees the model's names for our own outputs.
     for (const auto& output : model.outputs) net.unmarkOutput(*output.second);
-    for (int32_t index = old_layers, renamed = 0; index < net.getNbLayers(); ++index) {
+    for (int32_t index = old_layers; index < net.getNbLayers(); ++index) {
         nv::ILayer& layer = *net.getLayer(index);
-        for (int32_t slot = 0; slot < layer.getNbInputs(); ++slot) {
-            auto own = std::find(model.inputs.begin(), model.inputs.end(), layer.getInput(slot));
-            if (own != model.inputs.end()) layer.setInput(slot, *replacements[own - model.inputs.begin()]);
-        }
-        // This frees the model's names for our own outputs.
         for (int32_t slot = 0; slot < layer.getNbOutputs(); ++slot) {
-            layer.getOutput(slot)->setName((prefix + std::to_string(renamed++)).c_str());
+            layer.getOutput(slot)->setName(("onnx/" + std::to_string(index) + "." + std::to_string(slot)).c_str());
         }
     }
-    for (nv::ITensor* input : model.inputs) net.removeTensor(*input);
-    model.inputs.clear();
-    for (int32_t index = 0; index < old_inputs; ++index) net.getInput(index)->setName(names[index].c_str());
     return model;
 }
 

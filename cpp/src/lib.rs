@@ -264,16 +264,11 @@ mod ffi {
         fn mark_output(self: Pin<&mut Network>, tensor: u32, name: &str) -> Result<()>;
 
         fn set_shape(self: Pin<&mut Network>, input: u32, shape: &[i64]) -> Result<()>;
-        /// Returns the model's own inputs, unless `inputs` replaces them, and then its outputs.
+        /// Returns the model's inputs, which are now the network's, and then its outputs, which are not.
         ///
         /// # Safety
         /// `create_parser` must be the factory of this release's parser, which must never be unloaded.
-        unsafe fn parse_onnx(
-            self: Pin<&mut Network>,
-            create_parser: usize,
-            path: &[u8],
-            inputs: &[u32],
-        ) -> Result<Vec<Parsed>>;
+        unsafe fn parse_onnx(self: Pin<&mut Network>, create_parser: usize, path: &[u8]) -> Result<Vec<Parsed>>;
 
         fn add_input(self: Pin<&mut Network>, name: &str, dtype: DataType, shape: &[i64]) -> Result<u32>;
         /// # Safety
@@ -323,7 +318,6 @@ mod ffi {
             groups: i64,
             window: &Window,
         ) -> Result<u32>;
-        /// An average does not count the padding.
         fn add_pooling(self: Pin<&mut Network>, x: u32, max: bool, window: &Window) -> Result<u32>;
         fn add_resize(
             self: Pin<&mut Network>,

@@ -1,6 +1,6 @@
 //! Runs golden files: `cargo run --release --example cases -- --on cpu|build|gpu PATH...`.
 //!
-//! docs/testing.md describes the two formats.
+//! docs/architecture.md describes the two formats.
 
 mod case;
 mod onnx;

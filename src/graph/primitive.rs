@@ -3,7 +3,7 @@
 use super::{Handle, Network, Tensor, TensorType};
 use crate::cpu::Step;
 use crate::tensorrt::{Lowering, Site, Wire};
-use crate::{Dim, Element, HostTensor, Result};
+use crate::{Dim, Element, HostTensor, OnnxModel, Result};
 
 /// The types of a node's outputs, or what is wrong with its operands.
 pub(crate) type Rule = Result<Vec<TensorType>, String>;
@@ -28,6 +28,11 @@ pub(crate) trait Primitive: Send + Sync + 'static {
     /// Whether it takes `i8` and `u8` operands as they are. Others get `i32`, which every TensorRT layer supports.
     fn lowers_bytes(&self) -> bool {
         false
+    }
+
+    /// The model that it stands for, which is parsed before anything else because the parser adds its own inputs.
+    fn imports(&self) -> Option<&OnnxModel> {
+        None
     }
 
     fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule;

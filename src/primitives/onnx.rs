@@ -62,6 +62,10 @@ impl Primitive for Import {
         true
     }
 
+    fn imports(&self) -> Option<&OnnxModel> {
+        Some(&self.0)
+    }
+
     fn infer(&self, _: &Network, _: &[TensorType]) -> Rule {
         Ok(self.0.outputs().iter().map(|port| TensorType::new(port.dtype, &port.shape)).collect())
     }
@@ -71,8 +75,7 @@ impl Primitive for Import {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let inputs = Vec::from_iter(site.inputs.iter().map(|input| input.id));
-        let outputs = cx.parse_onnx(&self.0, &inputs)?;
+        let outputs = cx.imported(&self.0)?;
         for (&output, ty) in outputs.iter().zip(&site.output_types) {
             cx.adopt_sizes(output, &ty.shape)?;
         }

@@ -1,7 +1,5 @@
 //! Max and average pooling, in one to three dimensions.
 
-use std::mem::take;
-
 use super::binary::Arithmetic;
 use super::prelude::*;
 use super::window::{Sliding, Window, sliding_setters, spatial_axes};
@@ -62,8 +60,10 @@ impl<T: Float> Tensor<'_, T> {
         let is_plain =
             |axis: usize| window.dilation[axis] == 1 && window.before[axis].max(window.after[axis]) < window.size[axis];
         let taps = window.size.iter().try_fold(1usize, |taps, &size| taps.checked_mul(size));
-        if !pool.ceil && (0..axes).all(is_plain) && taps.is_some_and(|taps| taps < MAX_TAPS) {
-            return Ok(self.apply(Pooling { window, kind }));
+        // TensorRT-RTX does not always treat an average's padding as it is told to.
+        let is_padded_mean = kind != Kind::Max && window.before.iter().chain(&window.after).any(|&size| size > 0);
+        if !pool.ceil && !is_padded_mean && (0..axes).all(is_plain) && taps.is_some_and(|taps| taps < MAX_TAPS) {
+            return Ok(self.apply(Pooling { window, is_max: kind == Kind::Max }));
         }
         // Both kinds are separable, so what TensorRT's layer cannot do is done one axis at a time.
         let pooled = (0..axes).try_fold(self.cast::<f32>(), |x, axis| x.pool_axis(&window, axis, pool.ceil, kind));
@@ -101,8 +101,9 @@ enum Kind {
 }
 
 struct Pooling {
+    /// Padded only for a maximum.
     window: Window,
-    kind: Kind,
+    is_max: bool,
 }
 
 impl Primitive for Pooling {
@@ -118,37 +119,23 @@ impl Primitive for Pooling {
         let ([x], shape) = (step.widened(), step.output_shape(0)?);
         let (pixels, positions) = (x.shape()[2..].iter().product::<usize>(), shape[2..].iter().product());
         let runs = Patches::tiles(&self.window, &x.shape()[2..], &shape[2..], positions).remove(0).runs;
-        let mut counts = vec![self.window.taps() as f32; positions];
-        if self.kind == (Kind::Mean { count_padding: false }) {
-            counts.fill(0.0);
-            runs.iter().flat_map(|run| run.positions.clone()).for_each(|position| counts[position] += 1.0);
-        }
+        let count = self.window.taps() as f32;
         let mut output = zeroed::<f32>(&shape)?;
         cpu::for_chunks(&mut output, positions, &|start, pooled| {
             let plane = &x.values()[start / positions * pixels..];
-            if self.kind == Kind::Max {
+            if self.is_max {
                 pooled.fill(f32::NEG_INFINITY);
                 runs.iter().for_each(|run| run.read(pooled, plane, |best, pixel| *best = best.larger(pixel)));
             } else {
                 runs.iter().for_each(|run| run.read(pooled, plane, |sum, pixel| *sum += pixel));
-                pooled.iter_mut().zip(&counts).for_each(|(sum, count)| *sum /= count);
+                pooled.iter_mut().for_each(|sum| *sum /= count);
             }
         });
         Ok(vec![HostTensor::new(shape, output)])
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let (mut x, mut window, is_max) = (site.inputs[0], self.window.clone(), self.kind == Kind::Max);
-        // TensorRT-RTX does not always count the padding when told to, so it is given real zeros.
-        if self.kind == (Kind::Mean { count_padding: true })
-            && window.before.iter().chain(&window.after).any(|&size| size > 0)
-        {
-            let (mut start, mut size) = (Shape::from(vec![0; x.rank]), site.shape(0).clone());
-            for (axis, (before, after)) in (2..).zip(window.before.iter_mut().zip(&mut window.after)) {
-                (start[axis], size[axis]) = (-Dim::from(*before), size[axis] + take(before) + take(after));
-            }
-            x = cx.slice(x, &start, &size, &vec![1; x.rank], sys::SampleMode::Fill, None)?;
-        }
+        let (x, window, is_max) = (site.inputs[0], &self.window, self.is_max);
         let pool = |x| window.lower(cx, [x], |[x], window| cx.add(|net| net.add_pooling(x.id, is_max, window)));
         Ok(vec![if is_max { cx.spreading_nan(x, pool, pool)? } else { pool(cx.accumulating(x)?)? }])
     }

@@ -43,7 +43,7 @@ impl TensorRt {
         let path = path.as_ref().canonicalize().map_err(|error| Error::file(path.as_ref(), error))?;
         on_deep_stack(0, || {
             let mut network = self.api.create_network()?;
-            let parsed = self.parse(network.pin_mut(), &path, &[])?;
+            let parsed = self.parse(network.pin_mut(), &path)?;
             let (inputs, outputs) = parsed.split_at(parsed.partition_point(|tensor| tensor.is_input));
             let inputs_found =
                 inputs.iter().map(|tensor| describe_input(network.pin_mut(), tensor)).collect::<Result<Vec<_>>>()?;
@@ -93,19 +93,14 @@ impl TensorRt {
         })
     }
 
-    /// Adds a model to a network, reading `inputs` in place of its own unless there are none.
-    pub(super) fn parse(
-        &self,
-        network: Pin<&mut sys::Network>,
-        path: &Path,
-        inputs: &[u32],
-    ) -> Result<Vec<sys::Parsed>> {
+    /// Adds a model to a network.
+    pub(super) fn parse(&self, network: Pin<&mut sys::Network>, path: &Path) -> Result<Vec<sys::Parsed>> {
         let library = self.path.with_file_name(self.release.parser_library());
         let unusable = |reason| Error::Load(format!("the ONNX parser {} {reason}", library.display()));
         let factory = super::function(super::open_library(&library).map_err(unusable)?, "createNvOnnxParser_INTERNAL")
             .map_err(unusable)?;
         // SAFETY: the factory is from this release's own parser, which is never unloaded.
-        let parsed = unsafe { network.parse_onnx(factory as usize, path.as_os_str().as_bytes(), inputs) };
+        let parsed = unsafe { network.parse_onnx(factory as usize, path.as_os_str().as_bytes()) };
         parsed.map_err(|error| Error::file(path, error.what()))
     }
 }

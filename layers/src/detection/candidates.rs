@@ -42,7 +42,6 @@ impl<'n> Candidates<'n> {
                 // Sorting every score is the slow part, so with many rows only the promising ones go on.
                 let is_large = rows.value().is_none_or(|rows| rows as usize / 4 > limit)
                     && fixed(classes, "number of classes")? > 4;
-                let is_large = is_large && !std::env::var("X").is_ok_and(|x| x.contains("one")); //TMP
                 let shortlist = is_large.then(|| promising_rows(scores, limit));
                 let scores = shortlist.map_or(scores, |rows| {
                     let picked = scores.gather_elements(1, rows.unsqueeze(2).expand((batch, limit, classes)));

@@ -51,10 +51,18 @@ impl Whitening {
 
 /// The unpadded correlation of each channel of `x` with its row of `taps`.
 ///
+/// Most of a noise's power is at low frequencies, and rounding errors scale with it. Summing by parts filters the
+/// signal's differences, which are far smaller, with the taps' running sums.
+fn correlate<'n>(x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Result<Tensor<'n, f32>, String> {
+    let (sums, steps) = (taps.cumsum(1), x - x.pad(2, -1, 1, 0));
+    let end = x.slice(2, taps.size(1) - 1..) * sums.narrow(1, -1, 1);
+    Ok(end + correlate_in_blocks(steps, sums.pad(1, 0, -1, 0).pad(1, 0, 1, 0))?)
+}
+
 /// A depthwise convolution cannot use tensor cores. Cutting the signal into blocks, and treating a block's samples as
 /// channels, turns the filter into a short, dense convolution: a banded Toeplitz matrix that grows with the filter's
 /// length and not with the signal's.
-fn correlate<'n>(x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Result<Tensor<'n, f32>, String> {
+fn correlate_in_blocks<'n>(x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Result<Tensor<'n, f32>, String> {
     let (net, [_, channels, samples]) = (x.network(), x.dims());
     let (samples, length) = (fixed(samples, "number of samples")?, fixed(taps.size(1), "filter's length")?);
     let block = if (512..=8192).contains(&length) { 128 } else { 32 };
@@ -66,10 +74,14 @@ fn correlate<'n>(x: Tensor<'n, f32>, taps: Tensor<'n, f32>) -> Result<Tensor<'n,
     let taps = taps.pad(1, block, width * block - length, 0);
     let x = x.pad(2, 0, blocks * block - samples, 0).unflatten(2, (blocks, block));
 
-    let filter_channel = |channel| {
-        let (signal, matrix) = (x.index(1, channel).transpose(1, 2), taps.index(0, channel).gather(0, places));
-        signal.conv_with(matrix, None, Conv::new()).transpose(1, 2).flatten(1, 2)
+    // One grouped convolution fills the GPU best, but only an ungrouped one is summed in pieces when it is long.
+    let channels = fixed(channels, "number of channels")?;
+    let groups = if length <= 2048 { channels.max(1) } else { 1 };
+    let filter = |first: usize| {
+        let signal = x.narrow(1, first, groups).transpose(2, 3).flatten(1, 2);
+        let matrix = taps.narrow(0, first, groups).gather(1, places).flatten(0, 1);
+        let filtered = signal.conv_with(matrix, None, Conv::new().groups(groups));
+        filtered.unflatten(1, (groups, block)).transpose(2, 3).flatten(2, 3)
     };
-    let channels = 0..fixed(channels, "number of channels")?;
-    Ok(net.without_tf32(|| net.stack(channels.map(filter_channel), 1)).narrow(2, 0, outputs))
+    Ok(net.without_tf32(|| net.concat((0..channels).step_by(groups).map(filter), 1)).narrow(2, 0, outputs))
 }

@@ -7,6 +7,7 @@ mod sizes;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::pin::Pin;
 
 use cxx::UniquePtr;
@@ -50,6 +51,7 @@ pub(crate) struct Lowering<'g> {
     /// Declared before `kept`, so that it is dropped before the weights that it points to.
     network: RefCell<UniquePtr<sys::Network>>,
     kept: RefCell<HashMap<u32, HostTensor>>,
+    parsed: Vec<(PathBuf, sys::Parsed)>,
     graph: &'g Graph,
     options: &'g BuildOptions,
     trt: &'g TensorRt,
@@ -74,8 +76,14 @@ const MAX_LAYER_NAME: usize = 200;
 
 impl<'g> Lowering<'g> {
     pub(super) fn new(trt: &'g TensorRt, graph: &'g Graph, options: &'g BuildOptions, fixed: Bindings) -> Result<Self> {
+        let (mut network, mut parsed) = (trt.api.create_network()?, Vec::new());
+        for model in graph.body.nodes.iter().filter_map(|node| node.primitive.imports()) {
+            let tensors = trt.parse(network.pin_mut(), model.path())?;
+            parsed.extend(tensors.into_iter().map(|tensor| (model.path().to_owned(), tensor)));
+        }
         let lowering = Lowering {
-            network: trt.api.create_network()?.into(),
+            network: network.into(),
+            parsed,
             kept: RefCell::default(),
             graph,
             options,
@@ -124,10 +132,10 @@ impl<'g> Lowering<'g> {
         Error::TensorRt(format!("{} cannot build {what}", self.trt.release))
     }
 
-    /// Adds an ONNX model that reads `inputs`, and returns its outputs.
-    pub fn parse_onnx(&self, model: &OnnxModel, inputs: &[u32]) -> Result<Vec<Wire>> {
-        let parsed = self.trt.parse(self.network.borrow_mut().pin_mut(), model.path(), inputs)?;
-        let outputs = parsed.iter().filter(|tensor| !tensor.is_input);
+    /// The outputs of one of the graph's ONNX models.
+    pub fn imported(&self, model: &OnnxModel) -> Result<Vec<Wire>> {
+        let parsed = self.parsed.iter().filter(|(path, tensor)| path == model.path() && !tensor.is_input);
+        let outputs = parsed.map(|(_, tensor)| tensor);
         if !outputs.clone().map(|tensor| &tensor.name).eq(model.outputs().iter().map(|port| &port.name)) {
             return Err(Error::file(model.path(), "it has changed since it was opened"));
         }
@@ -154,7 +162,10 @@ impl<'g> Lowering<'g> {
         for port in self.graph.inputs() {
             let shape = port.shape.with(&self.fixed);
             let sizes: Vec<i64> = shape.iter().map(|dim| dim.value().unwrap_or(-1)).collect();
-            let wire = self.add(|net| net.add_input(&port.name, port.dtype.into(), &sizes))?;
+            let wire = match self.parsed.iter().find(|(_, tensor)| tensor.is_input && tensor.name == port.name) {
+                Some((_, tensor)) => self.add(|net| net.set_shape(tensor.id, &sizes).map(|()| tensor.id))?,
+                None => self.add(|net| net.add_input(&port.name, port.dtype.into(), &sizes))?,
+            };
             for (axis, symbol) in (0..).zip(shape.iter()).filter_map(|(axis, dim)| Some((axis, dim.as_symbol()?))) {
                 self.call(|net| net.name_dimension(wire.id, axis, symbol.name))?;
             }
