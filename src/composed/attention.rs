@@ -155,8 +155,8 @@ impl Shortcut for Fused {
         if !(site.output().dtype.is_half() && fits && has_fixed_heads) || keys.has_no_elements() {
             return Ok(None);
         }
-        // TensorRT-RTX reads constant keys in the wrong layout.
-        if site.is_constant[1] {
+        // TensorRT-RTX reads constant keys in the wrong layout, and can die running the layer in a plan that has loops.
+        if site.is_constant[1] || cx.has_loops {
             return Ok(None);
         }
         let mut mask = Vec::new();

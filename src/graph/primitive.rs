@@ -30,6 +30,11 @@ pub(crate) trait Primitive: Send + Sync + 'static {
         false
     }
 
+    /// Whether it lowers to a TensorRT loop.
+    fn loops(&self) -> bool {
+        false
+    }
+
     /// The model that it stands for, which is parsed before anything else because the parser adds its own inputs.
     fn imports(&self) -> Option<&OnnxModel> {
         None

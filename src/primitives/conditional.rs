@@ -50,6 +50,10 @@ impl Primitive for Conditional {
         "if_else"
     }
 
+    fn loops(&self) -> bool {
+        true
+    }
+
     fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
         check_condition(&inputs[0])?;
         for (yes, no) in self.yes_types.iter().zip(&self.no_types) {

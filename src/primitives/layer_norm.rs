@@ -47,9 +47,13 @@ impl Primitive for LayerNorm {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        let [x, scale, bias] = [0, 1, 2].map(|input| cx.accumulating(site.inputs[input]));
-        let [x, scale, bias] = cx.align([x?, scale?, bias?])?;
-        let mask = (x.rank - site.inputs[1].rank..x.rank).map(|axis| 1 << axis).sum();
-        Ok(vec![cx.add(|net| net.add_normalization(x.id, scale.id, bias.id, mask, self.eps as f32))?])
+        // With more than two axes, TensorRT may take the layer for an instance norm and scale by channel.
+        let leading = &site.shape(0)[..site.inputs[0].rank - site.inputs[1].rank];
+        let as_rows = |input: usize, rows: Dim| {
+            cx.accumulating(cx.reshape(site.inputs[input], &(rows, site.shape(1).volume()).into())?)
+        };
+        let [x, scale, bias] = [as_rows(0, leading.iter().product())?, as_rows(1, 1.into())?, as_rows(2, 1.into())?];
+        let normalized = cx.add(|net| net.add_normalization(x.id, scale.id, bias.id, 1 << 1, self.eps as f32))?;
+        Ok(vec![cx.reshape(normalized, site.shape(0))?])
     }
 }

@@ -104,6 +104,10 @@ impl Primitive for Loop {
         if let Limit::Count(count) = self.limit { vec![count] } else { Vec::new() }
     }
 
+    fn loops(&self) -> bool {
+        true
+    }
+
     fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
         for (before, after) in inputs.iter().zip(&self.results) {
             net.same_shape(&before.shape, &after.shape, "the state's shapes before and after the body")?;

@@ -75,7 +75,7 @@ everywhere! {
         net.output("cumsum", x.cumsum(1).index(1, -1).cast::<f32>());
         net.output("softmax", x.softmax(1).index(1, 0).cast::<f32>());
         net.output("pooled", (x * 1000).reshape((1, 1, 64, 128)).avg_pool(Pool::new([64, 128])).reshape([1]).cast::<f32>());
-        net.output("attended", (values * 0).attention(values, values * 1.001, Attention::new()).min([1, 2, 3]).cast::<f32>());
+        net.output("attended", net.full::<f16>(values.shape(), 0).attention(values, values * 1.001, Attention::new()).min([1, 2, 3]).cast::<f32>());
         on.expect(net, EXACT, [(tensors!(x = Array2::from_elem((1, 8192), f16::ONE)), tensors!(
             sum = array![8192f32], mean = array![1000f32], cumsum = array![8192f32], softmax = array![1f32 / 8192.],
             pooled = array![1000f32], attended = array![f16::from_f32(1.001).to_f32()],

@@ -26,7 +26,7 @@ everywhere! {
     fn a_divisor_that_folds_to_zero_does_not_kill_the_build(on) {
         let net = Network::new();
         let (top, one) = (net.constant(array![i32::MIN, 6]), net.constant(array![1, 1]));
-        net.output("by_zero", top.div_trunc(one - one));
+        net.output("by_zero", top.div_trunc(one - 1));
         net.output("by_minus_one", top.div_trunc(-one));
         on.expect(net, EXACT, [(tensors!(), tensors!(by_zero = array![0, 0], by_minus_one = array![i32::MIN, -6]))]);
     }
@@ -75,7 +75,7 @@ everywhere! {
         net.output("bottom", x.bottom_k(1, 2).1);
         net.output("pooled", x.unsqueeze(0).max_pool(Pool::new(2)).squeeze(0));
         net.output("at_least", x.ge(1).index(0, 0));
-        net.output("difference", (x - x).index(0, 1));
+        net.output("difference", (x - x.reshape((2, 4))).index(0, 1));
         on.expect(net, EXACT, [(tensors!(x = array![[1f32, NAN, 3., -1.], [-INF, -INF, INF, 0.]]), tensors!(
             relu = array![1f32, NAN, 3., 0.], maximum = array![2f32, NAN, 3., 2.], minimum = array![1f32, NAN, 2., -1.],
             max = array![NAN, INF], min = array![NAN, -INF], argmax = array![1i64, 2],

@@ -58,6 +58,7 @@ pub(crate) struct Lowering<'g> {
     /// Whether the node being lowered may round to TF32.
     allows_tf32: Cell<bool>,
     pub capabilities: Capabilities,
+    pub has_loops: bool,
     fixed: Bindings,
     wires: RefCell<Vec<Option<Wire>>>,
     /// The results of nodes that depend on constants alone.
@@ -90,6 +91,7 @@ impl<'g> Lowering<'g> {
             trt,
             allows_tf32: false.into(),
             capabilities: trt.release.capabilities(),
+            has_loops: graph.body.all_nodes().iter().any(|node| node.primitive.loops()),
             fixed,
             wires: vec![None; graph.values.len()].into(),
             folded: RefCell::default(),

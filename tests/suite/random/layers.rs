@@ -13,7 +13,8 @@ macro_rules! one_of {
             $(let $parameter = $value;
             $g.note(format_args!("{}={:?}", stringify!($parameter), $parameter));)*
             let result = $layer;
-            return Some($g.step(result));
+            $g.step(result);
+            return Some(());
         })*
         None
     }};
@@ -32,7 +33,8 @@ pub fn movement<'n, T: Element>(g: &Generator<'n>, x: Tensor<'n, T>) -> Option<(
     let (net, shape, rank) = (g.net, x.shape(), x.rank());
     if g.pick(&[true, false, false, false, false, false]) {
         g.note(format_args!("cast"));
-        return Some(g.retype(x, false));
+        g.retype(x, false);
+        return Some(());
     }
     let bound = || g.pick(&[g.int(-6..=6).into(), g.int(-3..=3).into(), shape[0] / 2, shape[rank - 1] - 2]);
     let position = |axis: isize| (axis.rem_euclid(rank as isize)) as usize;
