@@ -1,7 +1,5 @@
 //! Convolution and its transpose, in one to three dimensions.
 
-use std::mem::take;
-
 use super::prelude::*;
 use super::window::{Sliding, Window, sliding_setters, spatial_axes};
 use crate::cpu::{Matrix, Patches};
@@ -148,14 +146,7 @@ impl<T: Float> Tensor<'_, T> {
                 Ok(spread + bias.along(1, axes + 2))
             });
         }
-        // TensorRT-RTX gets windows wrong that lie wholly in the padding, so those get real zeros.
-        let mut x = self;
-        for axis in 0..axes {
-            if window.before[axis].max(window.after[axis]) >= window.span(axis) {
-                x = x.pad(axis as isize + 2, take(&mut window.before[axis]), take(&mut window.after[axis]), 0);
-            }
-        }
-        let operands = Vec::from_iter([x, filter].into_iter().chain(bias).map(|operand| operand.handle));
+        let operands = Vec::from_iter([self, filter].into_iter().chain(bias).map(|operand| operand.handle));
         Ok(self.network().add(Convolution { window, groups: options.groups, inputs, outputs }, &operands))
     }
 
