@@ -25,7 +25,7 @@ pub struct Origin {
     pub gpu: Option<String>,
     /// The compute capabilities that were asked for, if any.
     pub architectures: Vec<u32>,
-    /// Whether TF32 was allowed.
+    /// Whether any f32 product may round to TF32.
     pub tf32: bool,
     /// What [`BuildOptions::label`](crate::BuildOptions::label) was given.
     pub labels: BTreeMap<String, String>,

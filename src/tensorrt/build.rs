@@ -99,6 +99,9 @@ impl TensorRt {
         }
         let BuildOptions { profiles, tf32, architectures, labels, .. } = options;
         let (trtsmith, gpu) = (env!("CARGO_PKG_VERSION").into(), gpu.map(|gpu| gpu.to_string()));
+        // Lowering cannot split the products inside an imported model.
+        let has_import = graph.body.nodes.iter().any(|node| node.primitive.imports().is_some());
+        let tf32 = tf32 || (has_import && self.release.capabilities().always_rounds_to_tf32);
         let origin = Origin { trtsmith, tensorrt: self.release, gpu, architectures, tf32, labels };
         Ok(PlanInfo::new(origin, graph.signature.clone(), profiles, &hasher))
     }
