@@ -13,16 +13,23 @@ std::unique_ptr<T> owned(T* object) {
     return std::unique_ptr<T>(object);
 }
 
+struct Runtime {
+    Errors errors;
+    std::unique_ptr<nv::IRuntime> api;
+};
+
 #ifdef TRT_MAJOR_RTX
+// It may outlive the engine that made it, but destroying it after that engine's runtime kills the process.
 struct Compiled final : Kernels {
+    std::shared_ptr<Runtime> runtime;
     std::unique_ptr<nv::IRuntimeCache> cache;
 };
 #endif
 
 // Shared with every context, so that the engine outlives them all.
 struct Loaded {
-    Errors errors;
-    std::unique_ptr<nv::IRuntime> runtime;
+    std::shared_ptr<Runtime> runtime = std::make_shared<Runtime>();
+    Errors& errors = runtime->errors;
     std::unique_ptr<nv::ICudaEngine> engine;
     std::vector<const char*> names;
     // Held around each call that may record in `errors`.
@@ -197,11 +204,11 @@ public:
     Deserialized(std::unique_ptr<nv::IRuntime> runtime, size_t create_refitter, Bytes plan,
                  const LoadSettings& settings)
         : loaded_(std::make_shared<Loaded>()), create_refitter_(create_refitter) {
-        loaded_->runtime = std::move(runtime);
-        loaded_->runtime->setErrorRecorder(&loaded_->errors);
-        if (settings.allows_host_code) loaded_->runtime->setEngineHostCodeAllowed(true);
-        if (settings.dla_core >= 0) loaded_->runtime->setDLACore(settings.dla_core);
-        loaded_->engine.reset(loaded_->runtime->deserializeCudaEngine(plan.data(), plan.size()));
+        runtime->setErrorRecorder(&loaded_->errors);
+        if (settings.allows_host_code) runtime->setEngineHostCodeAllowed(true);
+        if (settings.dla_core >= 0) runtime->setDLACore(settings.dla_core);
+        loaded_->engine.reset(runtime->deserializeCudaEngine(plan.data(), plan.size()));
+        loaded_->runtime->api = std::move(runtime);
         auto& engine = loaded_->errors.require(loaded_->engine.get(), "read the plan");
         for (int32_t port = 0; port < engine.getNbIOTensors(); ++port) {
             loaded_->names.push_back(engine.getIOTensorName(port));
@@ -209,6 +216,7 @@ public:
 #ifdef TRT_MAJOR_RTX
         loaded_->kernels_config.reset(engine.createRuntimeConfig());
         auto& config = loaded_->errors.require(loaded_->kernels_config.get(), "create a runtime configuration");
+        loaded_->kernels->runtime = loaded_->runtime;
         loaded_->kernels->cache.reset(config.createRuntimeCache());
         loaded_->errors.require(loaded_->kernels->cache.get(), "create a kernel cache");
 #endif
@@ -308,7 +316,7 @@ public:
 private:
     std::unique_ptr<nv::IRefitter> create_refitter() const {
         auto factory = reinterpret_cast<void* (*)(void*, void*, int32_t)>(create_refitter_);
-        void* made = factory(loaded_->engine.get(), loaded_->runtime->getLogger(), NV_TENSORRT_VERSION);
+        void* made = factory(loaded_->engine.get(), loaded_->runtime->api->getLogger(), NV_TENSORRT_VERSION);
         auto refitter = owned(static_cast<nv::IRefitter*>(made));
         loaded_->errors.require(refitter.get(), "create a refitter").setErrorRecorder(&loaded_->errors);
         return refitter;

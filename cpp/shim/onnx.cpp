@@ -14,6 +14,15 @@ Imported import_onnx(nv::INetworkDefinition&, nv::ILogger&, size_t, const std::s
 namespace trtsmith::TRTSMITH_ABI {
 namespace {
 
+void destroy(nvonnxparser::IParser* parser) {
+#if TRTSMITH_MAJOR == 8
+    // The headers and libraries of 8.6 disagree about where the destructor is.
+    if (parser) parser->destroy();
+#else
+    delete parser;
+#endif
+}
+
 std::string describe_errors(const nvonnxparser::IParser& parser) {
     std::string message = "NVIDIA's ONNX parser refused it";
     for (int32_t index = 0; index < parser.getNbErrors(); ++index) {
@@ -37,7 +46,7 @@ Imported import_onnx(nv::INetworkDefinition& net, nv::ILogger& logger, size_t cr
     const int32_t old_inputs = net.getNbInputs(), old_layers = net.getNbLayers();
     auto create = reinterpret_cast<void* (*)(void*, void*, int)>(create_parser);
     std::shared_ptr<nvonnxparser::IParser> parser(
-        static_cast<nvonnxparser::IParser*>(create(&net, &logger, NV_ONNX_PARSER_VERSION)));
+        static_cast<nvonnxparser::IParser*>(create(&net, &logger, NV_ONNX_PARSER_VERSION)), destroy);
     if (!parser) throw std::runtime_error("TensorRT could not create an ONNX parser");
     if (!parser->parseFromFile(path.c_str(), static_cast<int>(nv::ILogger::Severity::kERROR))) {
         throw std::runtime_error(describe_errors(*parser));

@@ -132,3 +132,15 @@ fn compiled_kernels_are_kept_and_damaged_ones_are_ignored() {
     kept.iter_mut().for_each(|(_, bytes)| bytes.truncate(500));
     start(&kept);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn kernels_that_outlive_their_engine_make_way_for_those_of_later_plans() {
+    let (trt, folder) = (TensorRt::load().unwrap(), tempfile::tempdir().unwrap());
+    let (cache, gpu) = (PlanCache::open(folder.path()).unwrap(), Gpu::first().unwrap());
+    for most in (2..13).chain([2, 12]) {
+        let engine = cache.engine(&trt, &crate::affine::plan(&[most]), &gpu).unwrap();
+        let (inputs, expected) = crate::affine::case(2, most);
+        assert_eq!(engine.session().unwrap().run(&inputs).unwrap(), expected);
+    }
+}
