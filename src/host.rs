@@ -10,7 +10,7 @@ use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, ArrayViewD, Data, Dimension};
 use rayon::prelude::*;
 
-use crate::cpu::GRAIN;
+use crate::cpu::{GRAIN, for_chunks, vectorized};
 use crate::dim::list;
 use crate::element::{Convert, Scalar};
 use crate::{DType, Element, Error, Result, with_element};
@@ -146,13 +146,15 @@ impl HostTensor {
     }
 
     pub(crate) fn map<A: Element, B: Element>(&self, f: impl Fn(A) -> B + Sync) -> HostTensor {
-        self.convert(|from: &[A], to: &mut [B]| to.iter_mut().zip(from).for_each(|(to, from)| *to = f(*from)))
+        self.convert(|from: &[A], to: &mut [B]| {
+            vectorized!(to.iter_mut().zip(from).for_each(|(to, from)| *to = f(*from)))
+        })
     }
 
     fn convert<A: Element, B: Element>(&self, convert: impl Fn(&[A], &mut [B]) + Sync) -> HostTensor {
         let from = self.values::<A>();
         let mut to: Vec<B> = in_huge_pages(bytemuck::zeroed_vec(from.len()));
-        crate::cpu::for_chunks(&mut to, GRAIN, &|start, to| convert(&from[start..][..to.len()], to));
+        for_chunks(&mut to, GRAIN, &|start, to| convert(&from[start..][..to.len()], to));
         HostTensor::new(self.shape(), to)
     }
 
@@ -189,9 +191,14 @@ impl HostTensor {
 
     /// Some positions of axis 0, sharing the data.
     pub(crate) fn rows(&self, rows: Range<usize>) -> HostTensor {
-        let row = self.bytes().len() / self.shape[0];
-        let storage = Arc::new((Arc::clone(&self.storage), rows.start * row..rows.end * row));
-        HostTensor { dtype: self.dtype, shape: [&[rows.len()], &self.shape[1..]].concat(), storage }
+        self.part(rows.start * (self.len() / self.shape[0]), &[&[rows.len()], &self.shape[1..]].concat())
+    }
+
+    /// The elements from the `first` on that fill `shape`, sharing the data.
+    pub(crate) fn part(&self, first: usize, shape: &[usize]) -> HostTensor {
+        let [start, end] = [first, first + shape.iter().product::<usize>()].map(|at| at * self.dtype.size());
+        let storage = Arc::new((Arc::clone(&self.storage), start..end));
+        HostTensor { dtype: self.dtype, shape: shape.to_vec(), storage }
     }
 
     /// Casts a constant, unless a finite value would become infinite or a non-zero scalar would become zero.

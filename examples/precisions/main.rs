@@ -7,10 +7,13 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 use trtsmith::ndarray::{Array2, ArrayView1, Axis, concatenate};
-use trtsmith::{Calibration, Call, Graph, Inputs, Outputs, Profile, Scales, TensorRt, Weights};
+use trtsmith::{
+    BuildOptions, Calibration, Call, Gpu, Graph, Inputs, Outputs, PlanCache, Profile, Scales, SessionOptions, TensorRt,
+    Weights,
+};
 use trtsmith_models::{Model, Precision, Settings};
 
 /// f32 is confident where it gives one class at least this probability.
@@ -31,12 +34,18 @@ struct Arguments {
     batch: usize,
     #[arg(long, value_delimiter = ',', default_value = "f16,int8,fp8,int8-weights,int4-weights")]
     precisions: Vec<Precision>,
-    /// Where the scales and f32's answers are kept for later runs, which take turns on the GPU if they share it
+    /// Where the scales, the plans and f32's answers are kept for later runs, which take turns on the GPU if they share it
     #[arg(long)]
     folder: PathBuf,
     /// Only the answers, from the CPU evaluator
     #[arg(long)]
     cpu: bool,
+    /// As in `trtsmith build`
+    #[arg(long)]
+    fast_math: bool,
+    /// As in `trtsmith build`
+    #[arg(long)]
+    quantize_stem: bool,
 }
 
 fn main() -> Result<()> {
@@ -49,10 +58,14 @@ fn main() -> Result<()> {
 
     let measure = |precision: Precision| {
         let policy = precision.policy(Some(scales.clone()))?;
+        let policy = policy.map(|policy| if arguments.quantize_stem { policy.quantize_stem() } else { policy });
         let graph = arguments.model.record_on(policy, &weights, precision, Settings::default())?.graph;
         let Some(trt) = &trt else { return Ok(agreement(&answers(&graph, &judged, |x| graph.eval(x))?, &reference)) };
-        let plan = trt.build(&graph, fixed_to(&graph, &judged[0])?)?;
-        let mut session = trt.engine(&plan)?.session()?;
+        let options = BuildOptions::from(fixed_to(&graph, &judged[0])?).fast_math(arguments.fast_math);
+        let cache = PlanCache::open(arguments.folder.join("plans"))?;
+        let plan = cache.build(trt, &graph, options.tf32(precision == Precision::Tf32))?;
+        let engine = cache.engine(trt, &plan, &Gpu::first()?)?;
+        let mut session = engine.session_with(SessionOptions::new().specialize_eagerly())?;
         session.run(&judged[0])?;
         let turn = File::create(arguments.folder.join("lock"))?;
         turn.lock()?;
@@ -60,15 +73,16 @@ fn main() -> Result<()> {
         let (megabytes, time) = (plan.bytes().len() as f64 / 1e6, median_time(session.prepare(&judged[0])?)?);
         anyhow::Ok(format!("{megabytes:6.1} MB {:6} µs  {agreement}", time.as_micros()))
     };
+    let report = |precision: Precision| {
+        let name = precision.to_possible_value().expect("none is hidden");
+        let line = measure(precision).with_context(|| format!("in {}", name.get_name()))?;
+        println!("{:<13}{line}", name.get_name());
+        Ok(())
+    };
     std::thread::scope(|scope| {
-        for &precision in &arguments.precisions {
-            let name = precision.to_possible_value().expect("none is hidden");
-            scope.spawn(move || {
-                println!("{:<13}{}", name.get_name(), measure(precision).unwrap_or_else(|error| error.to_string()));
-            });
-        }
-    });
-    Ok(())
+        let threads = Vec::from_iter(arguments.precisions.iter().map(|&each| scope.spawn(move || report(each))));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+    })
 }
 
 /// The scales and f32's answers, both from the CPU.

@@ -1,5 +1,7 @@
 //! Scaled dot-product attention and rotary position embedding.
 
+use trtsmith_sys::{ElementWise, SampleMode};
+
 use crate::dim::Fact;
 use crate::graph::Shortcut;
 use crate::tensorrt::{Lowering, Site, Wire};
@@ -157,7 +159,16 @@ impl Shortcut for Fused {
             return Ok(None);
         }
         // TensorRT-RTX reads constant keys in the wrong layout, and can die running the layer in a plan that has loops.
-        if !cx.capabilities.latest_layers || site.is_constant[1] || cx.has_loops {
+        if site.is_constant[1] || cx.has_loops {
+            return Ok(None);
+        }
+        // At other lengths, TensorRT-RTX is known to be sound only with its own layer.
+        let has_whole_tiles = [queries[2], keys[2]].iter().all(|length| length.value().is_some_and(|n| n % 64 == 0));
+        let is_plain = !self.causal && queries[1] == keys[1] && (has_whole_tiles || !cx.capabilities.latest_layers);
+        if is_plain && cx.is_left_in_f16(site.inputs[0]) {
+            return lower_as_exported(cx, site).map(Some);
+        }
+        if !cx.capabilities.latest_layers {
             return Ok(None);
         }
         let mut mask = Vec::new();
@@ -166,9 +177,18 @@ impl Shortcut for Fused {
             let own = site.shape(3).splice(0..0, vec![1.into(); 4 - bias.rank]);
             let steps = Vec::from_iter(own.iter().map(|&size| i64::from(size != 1)));
             let (bias, size) = (cx.insert_axes(bias, 0, 4 - bias.rank)?, own.splice(2..4, [queries[2], keys[2]]));
-            mask.push(cx.slice(bias, &[0; 4].into(), &size, &steps, trtsmith_sys::SampleMode::Strict, None)?.id);
+            mask.push(cx.slice(bias, &[0; 4].into(), &size, &steps, SampleMode::Strict, None)?.id);
         }
         let [q, k, v] = [0, 1, 2].map(|input| site.inputs[input].id);
         cx.add(|net| net.add_attention(q, k, v, &mask, self.causal)).map(Some)
     }
+}
+
+/// Every release knows this pattern, and TensorRT-RTX fuses the transpose that follows it, as it does not for its layer.
+fn lower_as_exported(cx: &Lowering, site: &Site) -> Result<Wire> {
+    let [q, k, v] = [0, 1, 2].map(|input| site.inputs[input].id);
+    let scores = cx.add(|net| net.add_matmul(q, k, true))?;
+    let scores = site.inputs.get(3).map_or(Ok(scores), |&bias| cx.binary(ElementWise::Sum, scores, bias))?;
+    let weights = cx.add(|net| net.add_softmax(scores.id, 1 << 3))?;
+    cx.add(|net| net.add_matmul(weights.id, v, false))
 }

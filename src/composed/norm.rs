@@ -19,31 +19,27 @@ impl<'n, T: Float> Tensor<'n, T> {
     /// Batch norm with its running statistics.
     #[track_caller]
     pub fn batch_norm(self, weights: Weights, eps: f64) -> Self {
-        self.in_f32("batch_norm", |x| {
-            let read = |key| x.network().weight(weights.at(key), [x.size(1)]);
-            x.batch_norm_with(read("weight"), read("bias"), read("running_mean"), read("running_var"), eps)
+        self.compose("batch_norm", &[], || {
+            let keys = ["weight", "bias", "running_mean", "running_var"];
+            self.normalize_by(keys.map(|key| self.network().weight(weights.at(key), [self.size(1)])), eps)
         })
     }
 
     /// [`batch_norm`](Tensor::batch_norm) with one value for each channel in each tensor.
     #[track_caller]
     pub fn batch_norm_with(self, scale: Self, bias: Self, mean: Self, variance: Self, eps: f64) -> Self {
-        self.in_f32("batch_norm", |x| {
-            let factor = scale.cast::<f32>() / (variance.cast::<f32>() + eps).sqrt();
-            x.per_channel(factor, bias.cast::<f32>() - mean.cast::<f32>() * factor)
-        })
+        self.compose("batch_norm", &[], || self.normalize_by([scale, bias, mean, variance].map(Tensor::cast), eps))
+    }
+
+    fn normalize_by(self, [scale, bias, mean, variance]: [Tensor<'n, f32>; 4], eps: f64) -> Result<Self, String> {
+        let factor = scale / (variance + eps).sqrt();
+        self.affine(factor, bias - mean * factor)
     }
 
     /// `x * scale + bias`, with one value of each for each channel: TensorRT's scale layer.
     #[track_caller]
     pub fn per_channel(self, scale: Self, bias: Self) -> Self {
-        self.compose("per_channel", &[&scale, &bias], || {
-            let channels = [self.shape()[self.axis(1)?]];
-            for parameter in [scale, bias] {
-                self.network().same_shape(&parameter.shape(), &channels, "a parameter and the channels")?;
-            }
-            Ok(self * scale.along(1, self.rank()) + bias.along(1, self.rank()))
-        })
+        self.compose("per_channel", &[&scale, &bias], || self.affine(scale.cast(), bias.cast()))
     }
 
     /// Layer norm over the last axis.

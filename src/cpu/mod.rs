@@ -2,6 +2,7 @@
 
 mod gemm;
 mod strided;
+mod tiles;
 mod window;
 
 use std::collections::HashMap;
@@ -9,6 +10,7 @@ use std::collections::HashMap;
 pub(crate) use gemm::{Matrix, multiply_into};
 use rayon::prelude::*;
 pub(crate) use strided::{Walk, broadcast_strides, copy_strided, permuted, strides, update, zip};
+use tiles::Chain;
 pub(crate) use window::Patches;
 
 use crate::dim::Bindings;
@@ -30,8 +32,24 @@ pub(crate) fn for_chunks<T: Send>(values: &mut [T], size: usize, work: &(dyn Fn(
     }
 }
 
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+pub(crate) fn with_wide_vectors<R, F: FnOnce() -> R>(work: F) -> R {
+    work()
+}
+
+/// Compiles an expression a second time, for processors with wider vectors. Only what is inlined into it gains.
+macro_rules! vectorized {
+    ($work:expr) => {
+        $crate::cpu::with_wide_vectors(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use vectorized;
+
 /// Combines `term` of each value in any order. Several totals run side by side, so no step waits for the one before.
-#[inline]
+#[inline(always)]
 pub(crate) fn combine<T: Copy, A: Copy>(
     values: &[T],
     identity: A,
@@ -41,8 +59,14 @@ pub(crate) fn combine<T: Copy, A: Copy>(
     const LANES: usize = 16;
     let (groups, rest) = values.as_chunks::<LANES>();
     let total = rest.iter().fold(identity, |total, &value| add(total, term(value)));
-    let step = |totals: [A; LANES], group: &[T; LANES]| std::array::from_fn(|at| add(totals[at], term(group[at])));
-    if groups.is_empty() { total } else { groups.iter().fold([identity; LANES], step).into_iter().fold(total, &add) }
+    if groups.is_empty() {
+        return total;
+    }
+    let mut totals = [identity; LANES];
+    for group in groups {
+        totals = std::array::from_fn(|at| add(totals[at], term(group[at])));
+    }
+    totals.into_iter().fold(total, &add)
 }
 
 /// A shape as three sizes: the axes before `axis` together, that axis, and those after it together.
@@ -58,7 +82,7 @@ pub(crate) fn evaluate(graph: &Graph, inputs: &Inputs) -> Result<Outputs> {
     Ok(graph.outputs().iter().map(|port| port.name.as_str()).zip(results).collect())
 }
 
-/// Runs one node that has no blocks.
+/// Runs one node that needs no blocks.
 pub(crate) fn evaluate_node(
     graph: &Graph,
     node: &Node,
@@ -83,13 +107,32 @@ impl<'g> Evaluator<'g> {
         value.expect("a value lives until its last use").clone()
     }
 
+    fn operands(&self, node: &Node) -> Vec<HostTensor> {
+        node.inputs.iter().map(|&id| self.get(id)).collect()
+    }
+
+    fn sizes(&self, shape: &Shape) -> Result<Vec<usize>> {
+        let shape = shape.with(&self.sizes);
+        let sizes = shape.fixed().filter(|_| shape.iter().map(|dim| dim.max(1)).product::<Dim>().fault().is_none());
+        sizes.ok_or_else(|| Error::Tensor(format!("the shape {shape} is too large")))
+    }
+
     fn run(&mut self, block: &'g Block, arguments: Vec<HostTensor>) -> Result<Vec<HostTensor>> {
         self.values.extend(block.parameters.iter().copied().zip(arguments));
-        for node in &block.nodes {
-            self.run_node(node).map_err(|error| match error {
-                Error::Network(_) => error,
-                other => self.graph.blame(node, other),
-            })?;
+        let mut rest = &block.nodes[..];
+        while !rest.is_empty() {
+            let chain = Chain::starting(rest, self);
+            rest = &rest[chain.nodes.len()..];
+            if chain.pays(self) {
+                chain.run(self)?;
+                continue;
+            }
+            for node in chain.nodes {
+                self.run_node(node).map_err(|error| match error {
+                    Error::Network(_) => error,
+                    other => self.graph.blame(node, other),
+                })?;
+            }
         }
         let results = block.results.iter().map(|&id| self.get(id)).collect();
         let own = block.results.iter().filter(|&&id| self.graph.values[id].block == block.serial);
@@ -98,17 +141,20 @@ impl<'g> Evaluator<'g> {
     }
 
     fn run_node(&mut self, node: &'g Node) -> Result<()> {
-        let inputs = node.inputs.iter().map(|&id| self.get(id)).collect();
+        let inputs = self.operands(node);
         // Letting go first allows a primitive to write over its input.
         if node.blocks.is_empty() {
             self.release(node);
         }
         let types: Vec<_> = node.outputs.iter().map(|&id| &self.graph.values[id].ty).collect();
-        let mut step = Step { evaluator: self, node, inputs };
+        let mut step = Step { evaluator: self, node, inputs, tile: None };
         let outputs = if types.iter().all(|ty| ty.shape.with(&step.evaluator.sizes).has_no_elements())
             && !node.primitive.finds_size()
         {
-            types.iter().map(|ty| HostTensor::zeros(ty.dtype, &step.sizes(&ty.shape)?)).collect::<Result<_>>()?
+            types
+                .iter()
+                .map(|ty| HostTensor::zeros(ty.dtype, &step.evaluator.sizes(&ty.shape)?))
+                .collect::<Result<_>>()?
         } else {
             node.primitive.eval(&mut step)?
         };
@@ -134,6 +180,8 @@ pub(crate) struct Step<'a, 'g> {
     evaluator: &'a mut Evaluator<'g>,
     node: &'g Node,
     pub inputs: Vec<HostTensor>,
+    /// The output's shape, if only a part of it is wanted.
+    tile: Option<Vec<usize>>,
 }
 
 impl Step<'_, '_> {
@@ -151,14 +199,9 @@ impl Step<'_, '_> {
         dim.with(&self.evaluator.sizes).value().ok_or_else(|| Error::Tensor(format!("the size {dim} overflows")))
     }
 
-    pub fn sizes(&self, shape: &Shape) -> Result<Vec<usize>> {
-        let shape = shape.with(&self.evaluator.sizes);
-        let sizes = shape.fixed().filter(|_| shape.iter().map(|dim| dim.max(1)).product::<Dim>().fault().is_none());
-        sizes.ok_or_else(|| Error::Tensor(format!("the shape {shape} is too large")))
-    }
-
     pub fn output_shape(&self, output: usize) -> Result<Vec<usize>> {
-        self.sizes(&self.evaluator.graph.values[self.node.outputs[output]].ty.shape)
+        let whole = &self.evaluator.graph.values[self.node.outputs[output]].ty.shape;
+        self.tile.clone().map_or_else(|| self.evaluator.sizes(whole), Ok)
     }
 
     /// Gives a data-dependent size its value.

@@ -1,6 +1,6 @@
 //! Walking several strided arrays at once, which covers broadcasting, slicing and transposing.
 
-use super::{GRAIN, for_chunks};
+use super::{GRAIN, for_chunks, vectorized};
 use crate::host::zeroed;
 use crate::{Element, HostTensor, Result, with_element};
 
@@ -108,11 +108,11 @@ pub(crate) fn zip<T: Element, O: Element>(
     walk.run(&mut output, &|run, [i, j], steps| {
         let (a, b) = (&a[i as usize..], &b[j as usize..]);
         // Along the innermost axis, a broadcast operand is either contiguous or constant.
-        match steps {
+        vectorized!(match steps {
             [0, _] => run.iter_mut().zip(b).for_each(|(out, &y)| *out = f(a[0], y)),
             [_, 0] => run.iter_mut().zip(a).for_each(|(out, &x)| *out = f(x, b[0])),
             _ => run.iter_mut().zip(a).zip(b).for_each(|((out, &x), &y)| *out = f(x, y)),
-        }
+        })
     });
     Ok(HostTensor::new(shape, output))
 }

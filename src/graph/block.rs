@@ -73,4 +73,10 @@ impl Block {
         let inner = self.nodes.iter().flat_map(|node| &node.blocks).flat_map(Block::all_nodes);
         self.nodes.iter().chain(inner).collect()
     }
+
+    /// Whether a while loop in it holds another.
+    pub fn nests_while_loops(&self) -> bool {
+        let while_loops = |block| Block::all_nodes(block).into_iter().filter(|node| node.primitive.is_while_loop());
+        while_loops(self).any(|outer| outer.blocks.iter().flat_map(while_loops).next().is_some())
+    }
 }

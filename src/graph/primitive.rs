@@ -1,6 +1,6 @@
 //! What every kind of node provides.
 
-use super::{Handle, Network, Tensor, TensorType};
+use super::{Block, Handle, Network, Tensor, TensorType};
 use crate::cpu::Step;
 use crate::quantization::Quantized;
 use crate::tensorrt::{Lowering, Site, Wire};
@@ -17,6 +17,9 @@ pub(crate) enum Role<'p> {
     /// A product whose second operand is `[in, out]`.
     MatMul,
     Sum,
+    Cast,
+    /// Another function of each element that TensorRT can fuse into the end of a convolution.
+    Epilogue,
     MaxPool,
     /// It is never folded, as that would store its weights as floats.
     Dequantize,
@@ -87,9 +90,35 @@ pub(crate) trait Primitive: super::fingerprint::Attributes + Send + Sync + 'stat
         false
     }
 
+    /// Along how many leading axes `eval` gives any part of the output from the same part of the operands, these being
+    /// broadcast to one rank.
+    fn separable_axes(&self, _operands: &[Vec<usize>], _output: &[usize]) -> usize {
+        0
+    }
+
+    /// Whether `eval` does no arithmetic, and so makes one pass at most in any type.
+    fn only_copies(&self) -> bool {
+        false
+    }
+
+    /// Whether `eval` needs its operands alone although it has blocks, so that it can be folded.
+    fn skips_blocks(&self) -> bool {
+        false
+    }
+
     /// Whether it lowers to a TensorRT loop.
     fn loops(&self) -> bool {
         false
+    }
+
+    /// Whether it is a loop that tests a condition.
+    fn is_while_loop(&self) -> bool {
+        false
+    }
+
+    /// For a layer that is no loop, which of its blocks goes into the plan.
+    fn built_block<'b>(&self, _cx: &Lowering, blocks: &'b [Block]) -> &'b Block {
+        &blocks[0]
     }
 
     /// The model that it stands for, which is parsed before anything else because the parser adds its own inputs.
@@ -104,6 +133,9 @@ pub(crate) trait Primitive: super::fingerprint::Attributes + Send + Sync + 'stat
 
 /// A faster way to run a layer that is defined by other layers. Returning `None` uses the definition.
 pub(crate) trait Shortcut: std::hash::Hash + Send + Sync + 'static {
+    /// Set it only if `eval` never returns `None`.
+    const FOLDS: bool = false;
+
     fn name(&self) -> &'static str;
 
     fn eval(&self, _step: &mut Step) -> Result<Option<HostTensor>> {
@@ -124,6 +156,10 @@ struct Defined<S> {
 impl<S: Shortcut> Primitive for Defined<S> {
     fn name(&self) -> &'static str {
         self.shortcut.name()
+    }
+
+    fn skips_blocks(&self) -> bool {
+        S::FOLDS
     }
 
     fn infer(&self, _: &Network, _: &[TensorType]) -> Rule {

@@ -150,6 +150,7 @@ impl fmt::Display for PlanInfo {
         line("built for", &self.origin.target())?;
         let features = [
             (self.origin.fused, "kernels", "fused"),
+            (self.origin.fast_math, "f16", "fast math"),
             (self.origin.version_compatible, "loads on", "later releases of the same major version"),
             (self.origin.hardware_compatible, "runs on", "compute capability 8.0 and later"),
             (self.refit.is_some(), "weights", "refittable"),

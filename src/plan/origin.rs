@@ -25,6 +25,9 @@ pub struct Origin {
     pub architectures: Vec<u32>,
     /// Whether any f32 product may round to TF32.
     pub tf32: bool,
+    /// Whether it was built with [`BuildOptions::fast_math`](crate::BuildOptions::fast_math).
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub fast_math: bool,
     /// What [`BuildOptions::label`](crate::BuildOptions::label) was given.
     pub labels: BTreeMap<String, String>,
     /// Whether it runs fused kernels, and so needs their plugins wherever it is loaded.

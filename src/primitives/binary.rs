@@ -232,13 +232,21 @@ impl Primitive for Binary {
     }
 
     fn role(&self) -> Role<'_> {
-        if *self == Binary::Add { Role::Sum } else { Role::Other }
+        match self {
+            Binary::Add => Role::Sum,
+            Binary::Sub | Binary::Mul => Role::Epilogue,
+            _ => Role::Other,
+        }
     }
 
     fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
         let compares = matches!(self, Binary::Equal | Binary::Greater | Binary::Less);
         let dtype = if compares { DType::Bool } else { inputs[0].dtype };
         Ok(vec![TensorType::new(dtype, net.broadcast(&inputs[0].shape, &inputs[1].shape)?)])
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len()
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {

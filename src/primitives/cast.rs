@@ -29,8 +29,20 @@ impl Primitive for Cast {
         "cast"
     }
 
+    fn role(&self) -> Role<'_> {
+        Role::Cast
+    }
+
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         Ok(vec![TensorType::new(self.0, &inputs[0].shape)])
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len()
+    }
+
+    fn only_copies(&self) -> bool {
+        true
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {

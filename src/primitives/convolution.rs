@@ -281,8 +281,8 @@ impl Primitive for Convolution {
             _ => convolve(x, filter)?,
         };
         if let Some(&bias) = site.inputs.get(2) {
-            output =
-                cx.binary(sys::ElementWise::Sum, output, cx.insert_axes(cx.accumulating(bias)?, 1, x.rank - 2)?)?;
+            let bias = cx.insert_axes(cx.cast(bias, output.dtype)?, 1, x.rank - 2)?;
+            output = cx.binary(sys::ElementWise::Sum, output, bias)?;
         }
         Ok(vec![output])
     }

@@ -21,7 +21,15 @@ fn accumulate<T: Arithmetic>(x: HostTensor, axis: usize) -> HostTensor {
     let (shape, [_, length, inner]) = (x.shape().to_vec(), cpu::around(x.shape(), axis));
     let mut values = x.into_values::<T>();
     cpu::for_chunks(&mut values, length * inner, &|_, block| {
-        (inner..block.len()).for_each(|at| block[at] = block[at].sum(block[at - inner]));
+        let mut rows = block.chunks_exact_mut(inner);
+        let first = rows.next().expect("the axis is not empty");
+        if let [mut total] = *first {
+            return rows.for_each(|row| (total, row[0]) = (row[0].sum(total), row[0].sum(total)));
+        }
+        rows.fold(first, |totals, row| {
+            row.iter_mut().zip(totals).for_each(|(value, total)| *value = value.sum(*total));
+            row
+        });
     });
     HostTensor::new(shape, values)
 }
@@ -58,6 +66,10 @@ impl Primitive for CumulativeSum {
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         resolve_axis(self.0, inputs[0].shape.len())?;
         Ok(inputs.to_vec())
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        checked_axis(self.0, output.len())
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {

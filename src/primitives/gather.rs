@@ -137,6 +137,15 @@ impl Primitive for Gather {
         Ok(vec![inputs[0].with_shape(indices)])
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>], _: &[usize]) -> usize {
+        // Rows' indices must not line up with an axis that is cut.
+        if self.elements { self.axis } else { self.axis.min(operands[0].len().saturating_sub(operands[1].len())) }
+    }
+
+    fn only_copies(&self) -> bool {
+        true
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let ([data, indices], shape) = (step.take(), step.output_shape(0)?);
         let (indices, [outer, length, inner]) = (indices.widened(), cpu::around(data.shape(), self.axis));

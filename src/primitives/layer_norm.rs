@@ -38,17 +38,23 @@ impl Primitive for LayerNorm {
         Ok(vec![inputs[0].clone()])
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len() - operands[1].len()
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let ([x, scale, bias], shape) = (step.widened(), step.output_shape(0)?);
         let (mut values, scale, bias) = (x.into_values::<f32>(), scale.values::<f32>(), bias.values::<f32>());
         cpu::for_chunks(&mut values, scale.len(), &|_, row| {
-            let (count, add) = (row.len() as f64, |a, b| a + b);
-            let mean = cpu::combine(row, 0.0, f64::from, add) / count;
-            let variance = cpu::combine(row, 0.0, |x| (f64::from(x) - mean).powi(2), add) / count;
-            let factor = (variance + self.eps).sqrt().recip();
-            for ((x, scale), bias) in row.iter_mut().zip(scale).zip(bias) {
-                *x = ((f64::from(*x) - mean) * factor) as f32 * scale + bias;
-            }
+            cpu::vectorized!({
+                let (count, add) = (row.len() as f64, |a, b| a + b);
+                let mean = cpu::combine(row, 0.0, f64::from, add) / count;
+                let variance = cpu::combine(row, 0.0, |x| (f64::from(x) - mean).powi(2), add) / count;
+                let factor = (variance + self.eps).sqrt().recip();
+                for ((x, scale), bias) in row.iter_mut().zip(scale).zip(bias) {
+                    *x = ((f64::from(*x) - mean) * factor) as f32 * scale + bias;
+                }
+            })
         });
         Ok(vec![HostTensor::new(shape, values)])
     }

@@ -110,6 +110,10 @@ impl Primitive for Loop {
         true
     }
 
+    fn is_while_loop(&self) -> bool {
+        matches!(self.limit, Limit::While(_))
+    }
+
     fn infer(&self, net: &Network, inputs: &[TensorType]) -> Rule {
         for (before, after) in inputs.iter().zip(&self.results) {
             net.same_shape(&before.shape, &after.shape, "the state's shapes before and after the body")?;
@@ -147,6 +151,13 @@ impl Primitive for Loop {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
+        let lower = || self.lower_trips(cx, site);
+        if self.is_while_loop() { cx.within_while_loop(lower) } else { lower() }
+    }
+}
+
+impl Loop {
+    fn lower_trips(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         let trips = cx.new_loop()?;
         let state = site.inputs.iter().map(|&initial| trips.carry(initial)).collect::<Result<Vec<_>>>()?;
         let (limit, kind) = match self.limit {

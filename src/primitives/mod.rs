@@ -1,5 +1,6 @@
 //! The layers that the graph is made of. Each file has one's methods, shape rule, CPU evaluation and lowering.
 
+mod affine;
 mod binary;
 mod cast;
 mod concat;

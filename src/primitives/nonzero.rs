@@ -1,6 +1,7 @@
 //! The positions of the non-zero elements, whose number depends on data.
 
 use super::prelude::*;
+use crate::graph::Shortcut;
 
 impl<'n, T: Element> Tensor<'n, T> {
     /// `torch.nonzero`: one row for each non-zero element, in order, holding its position on each axis.
@@ -36,13 +37,40 @@ impl<'n, T: Element> Tensor<'n, T> {
             if shape.is_empty() {
                 return Err("the tensor must have at least one axis".into());
             }
-            let hits = self.cast::<bool>().flatten(0, -1);
-            let slots = hits.select(hits.cast::<i64>().cumsum(0) - 1, rows);
-            let flat = net.full([rows], -1).scatter(0, slots, net.arange(shape.volume()));
-            let column =
-                |axis: usize| flat.floor_div(shape[axis + 1..].iter().product::<Dim>().max(1)) % shape[axis].max(1);
-            Ok((flat.lt(0).unsqueeze(1).select(-1, net.stack((0..shape.len()).map(column), 1)), hits.cast().sum(0)))
+            let mask = self.cast::<bool>();
+            let hits = mask.flatten(0, -1);
+            let places = net.define(Places, &[mask.handle], || {
+                let slots = hits.select(hits.cast::<i64>().cumsum(0) - 1, rows);
+                let flat = net.full([rows], -1).scatter(0, slots, net.arange(shape.volume()));
+                let column =
+                    |axis: usize| flat.floor_div(shape[axis + 1..].iter().product::<Dim>().max(1)) % shape[axis].max(1);
+                flat.lt(0).unsqueeze(1).select(-1, net.stack((0..shape.len()).map(column), 1))
+            });
+            Ok((places, hits.cast().sum(0)))
         })
+    }
+}
+
+#[derive(Hash)]
+struct Places;
+
+impl Shortcut for Places {
+    const FOLDS: bool = true;
+
+    fn name(&self) -> &'static str {
+        "places"
+    }
+
+    fn eval(&self, step: &mut Step) -> Result<Option<HostTensor>> {
+        let ([mask], shape) = (step.take(), step.output_shape(0)?);
+        let mut places = zeroed::<i64>(&shape)?;
+        places.fill(-1);
+        for (row, mut rest) in places.chunks_mut(shape[1]).zip(memchr::memchr_iter(1, mask.bytes())) {
+            for (place, size) in row.iter_mut().zip(mask.shape()).rev() {
+                (*place, rest) = ((rest % size) as i64, rest / size);
+            }
+        }
+        Ok(Some(HostTensor::new(shape, places)))
     }
 }
 

@@ -142,6 +142,10 @@ impl Primitive for Pooling {
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
         let (x, window, is_max) = (site.inputs[0], &self.window, self.is_max);
         let pool = |x| window.lower(cx, [x], |[x], window| cx.add(|net| net.add_pooling(x.id, is_max, window)));
-        Ok(vec![if is_max { cx.spreading_nan(x, pool, pool)? } else { pool(cx.accumulating(x)?)? }])
+        Ok(vec![match is_max {
+            _ if cx.is_left_in_f16(x) => pool(x)?,
+            true => cx.spreading_nan(x, pool, pool)?,
+            false => pool(cx.accumulating(x)?)?,
+        }])
     }
 }

@@ -91,6 +91,10 @@ impl Primitive for Rescale {
         Ok(vec![TensorType::new(self.to, shape)])
     }
 
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        self.scale.axis.map_or(output.len(), |axis| checked_axis(axis, output.len()))
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let (x, shape) = (step.inputs[0].cast(DType::F32), step.output_shape(0)?);
         let mut sizes = vec![1; shape.len()];

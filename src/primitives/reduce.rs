@@ -110,6 +110,10 @@ impl Primitive for Reduce {
         Ok(vec![inputs[0].with_shape(Shape::from_iter((0..shape.len()).filter_map(size)))])
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>], output: &[usize]) -> usize {
+        self.axes(operands[0].len()).first().map_or(output.len(), |&first| first)
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let (identity, shape) = (self.identity(step.inputs[0].dtype()), step.output_shape(0)?);
         let [x] = step.widened();

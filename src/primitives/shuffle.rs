@@ -172,6 +172,14 @@ impl Primitive for Reshape {
         Ok(vec![inputs[0].with_shape(complete(net, &inputs[0].shape, &self.0)?)])
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>], output: &[usize]) -> usize {
+        operands[0].iter().zip(output).take_while(|(a, b)| a == b).count()
+    }
+
+    fn only_copies(&self) -> bool {
+        true
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let [x] = step.take();
         Ok(vec![x.reshaped(step.output_shape(0)?)])

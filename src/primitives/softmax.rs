@@ -1,5 +1,7 @@
 //! Softmax along one axis.
 
+use rten_simd::SimdUnaryOp;
+
 use super::prelude::*;
 use crate::Index;
 
@@ -44,15 +46,22 @@ impl Primitive for Softmax {
         Ok(inputs.to_vec())
     }
 
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        checked_axis(self.0, output.len())
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let ([x], shape) = (step.widened(), step.output_shape(0)?);
         let [outer, length, inner] = cpu::around(&shape, checked_axis(self.0, shape.len()));
         let mut values = cpu::permuted(x.reshaped([outer, length, inner]), &[0, 2, 1])?.into_values::<f32>();
         cpu::for_chunks(&mut values, length, &|_, row| {
-            let largest = cpu::combine(row, f32::NEG_INFINITY, |x| x, f32::max);
-            row.iter_mut().for_each(|value| *value = (*value - largest).exp());
-            let total = cpu::combine(row, 0.0, f64::from, |a, b| a + b) as f32;
-            row.iter_mut().for_each(|value| *value /= total);
+            cpu::vectorized!({
+                let largest = cpu::combine(row, f32::NEG_INFINITY, |x| x, f32::max);
+                row.iter_mut().for_each(|value| *value -= largest);
+                rten_vecmath::Exp {}.map_mut(row);
+                let total = cpu::combine(row, 0.0, f64::from, |a, b| a + b) as f32;
+                row.iter_mut().for_each(|value| *value /= total);
+            })
         });
         Ok(vec![cpu::permuted(HostTensor::new([outer, inner, length], values), &[0, 2, 1])?.reshaped(shape)])
     }

@@ -65,13 +65,26 @@ struct TopK {
 impl TopK {
     fn pick<T: Element>(&self, x: &HostTensor, shape: &[usize]) -> Vec<HostTensor> {
         let rows = x.values::<T>().par_chunks(x.shape()[shape.len() - 1]).flat_map_iter(|row| {
-            let mut entries: Vec<(T, i64)> = row.iter().copied().zip(0..).collect();
             let ascending = |a: T, b: T| a.partial_cmp(&b).unwrap_or(Ordering::Equal);
             let order = |a: &(T, i64), b: &(T, i64)| -> Ordering {
                 (if self.largest { ascending(b.0, a.0) } else { ascending(a.0, b.0) }).then(a.1.cmp(&b.1))
             };
-            entries.select_nth_unstable_by(self.k - 1, order);
-            entries.truncate(self.k);
+            let keep_best = |entries: &mut Vec<_>| {
+                let last = *entries.select_nth_unstable_by(self.k - 1, order).1;
+                entries.truncate(self.k);
+                last.0
+            };
+            // Most of a row falls short of the k-th best so far, and is never ranked.
+            let (mut entries, mut bar) = (Vec::with_capacity(row.len().min(4 * self.k)), None);
+            for (&value, position) in row.iter().zip(0..) {
+                if bar.is_none_or(|bar| if self.largest { value > bar } else { value < bar }) {
+                    entries.push((value, position));
+                    if entries.len() == 4 * self.k {
+                        bar = Some(keep_best(&mut entries));
+                    }
+                }
+            }
+            keep_best(&mut entries);
             entries.sort_unstable_by(order);
             entries.into_iter().map(|entry| entry.1)
         });
@@ -155,6 +168,10 @@ impl Primitive for TopK {
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         let shape = inputs[0].shape.with_size(inputs[0].shape.len() - 1, self.k);
         Ok(vec![TensorType::new(DType::I64, shape)])
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len() - 1
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {

@@ -3,6 +3,10 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops::{Neg, Not};
 
+use rten_simd::ops::NumOps;
+use rten_simd::{Isa, SimdUnaryOp};
+use rten_vecmath::{Exp, Sigmoid};
+
 use super::prelude::*;
 
 const GELU_CUBIC: f32 = 0.044715;
@@ -26,8 +30,25 @@ fn map_in_place<T: Element>(mut x: HostTensor, f: impl Fn(T) -> T + Sync) -> Hos
     x
 }
 
+fn map_vectors(x: HostTensor, f: impl SimdUnaryOp<f32> + Sync) -> HostTensor {
+    let (shape, mut values) = (x.shape().to_vec(), x.into_values());
+    cpu::for_chunks(&mut values, cpu::GRAIN, &|_, chunk| f.map_mut(chunk));
+    HostTensor::new(shape, values)
+}
+
+/// The library's gives a negative zero for zero.
+struct Tanh;
+
+impl SimdUnaryOp<f32> for Tanh {
+    #[inline(always)]
+    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
+        let ops = isa.f32();
+        ops.select(x, rten_vecmath::Tanh::apply(isa, x), ops.eq(x, ops.zero()))
+    }
+}
+
 macro_rules! functions {
-    ($($name:ident $kind:ident::$layer:ident $eval:expr, $doc:literal;)*) => {
+    ($($name:ident $kind:ident::$layer:ident $map:ident($eval:expr), $doc:literal;)*) => {
         /// # Functions of each element
         impl<T: Float> Tensor<'_, T> {$(
             #[doc = $doc]
@@ -40,36 +61,36 @@ macro_rules! functions {
         impl Function {$(
             fn $name() -> Function {
                 let (name, layer) = (stringify!($name), Layer::$kind(sys::$kind::$layer));
-                Function { name, layer, eval: |x| map_in_place::<f32>(x, $eval) }
+                Function { name, layer, eval: |x| $map(x, $eval) }
             }
         )*}
     };
 }
 
 functions! {
-    exp Unary::Exp f32::exp, "`e` to the power of each element.";
-    log Unary::Log f32::ln, "The natural logarithm.";
-    sqrt Unary::Sqrt f32::sqrt, "The square root.";
-    recip Unary::Recip f32::recip, "`1 / x`.";
-    sin Unary::Sin f32::sin, "The sine.";
-    cos Unary::Cos f32::cos, "The cosine.";
-    tan Unary::Tan f32::tan, "The tangent.";
-    sinh Unary::Sinh f32::sinh, "The hyperbolic sine.";
-    cosh Unary::Cosh f32::cosh, "The hyperbolic cosine.";
-    asin Unary::Asin f32::asin, "The inverse sine.";
-    acos Unary::Acos f32::acos, "The inverse cosine.";
-    atan Unary::Atan f32::atan, "The inverse tangent.";
-    asinh Unary::Asinh libm::asinhf, "The inverse hyperbolic sine.";
-    acosh Unary::Acosh libm::acoshf, "The inverse hyperbolic cosine.";
-    atanh Unary::Atanh libm::atanhf, "The inverse hyperbolic tangent.";
-    ceil Unary::Ceil f32::ceil, "Rounds up.";
-    floor Unary::Floor f32::floor, "Rounds down.";
-    round Unary::Round f32::round_ties_even, "Rounds to the nearest integer, and halves to the even one.";
-    erf Unary::Erf libm::erff, "The error function.";
-    tanh Activation::Tanh f32::tanh, "The hyperbolic tangent.";
-    sigmoid Activation::Sigmoid |x| 1.0 / (1.0 + (-x).exp()), "`1 / (1 + exp(-x))`.";
-    gelu Activation::GeluErf |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2)), "GELU in its exact form.";
-    gelu_tanh Activation::GeluTanh gelu_tanh, "GELU in its tanh approximation.";
+    exp Unary::Exp map_vectors(Exp {}), "`e` to the power of each element.";
+    log Unary::Log map_in_place(f32::ln), "The natural logarithm.";
+    sqrt Unary::Sqrt map_in_place(f32::sqrt), "The square root.";
+    recip Unary::Recip map_in_place(f32::recip), "`1 / x`.";
+    sin Unary::Sin map_in_place(f32::sin), "The sine.";
+    cos Unary::Cos map_in_place(f32::cos), "The cosine.";
+    tan Unary::Tan map_in_place(f32::tan), "The tangent.";
+    sinh Unary::Sinh map_in_place(f32::sinh), "The hyperbolic sine.";
+    cosh Unary::Cosh map_in_place(f32::cosh), "The hyperbolic cosine.";
+    asin Unary::Asin map_in_place(f32::asin), "The inverse sine.";
+    acos Unary::Acos map_in_place(f32::acos), "The inverse cosine.";
+    atan Unary::Atan map_in_place(f32::atan), "The inverse tangent.";
+    asinh Unary::Asinh map_in_place(libm::asinhf), "The inverse hyperbolic sine.";
+    acosh Unary::Acosh map_in_place(libm::acoshf), "The inverse hyperbolic cosine.";
+    atanh Unary::Atanh map_in_place(libm::atanhf), "The inverse hyperbolic tangent.";
+    ceil Unary::Ceil map_in_place(f32::ceil), "Rounds up.";
+    floor Unary::Floor map_in_place(f32::floor), "Rounds down.";
+    round Unary::Round map_in_place(f32::round_ties_even), "Rounds to the nearest integer, and halves to the even one.";
+    erf Unary::Erf map_in_place(libm::erff), "The error function.";
+    tanh Activation::Tanh map_vectors(Tanh), "The hyperbolic tangent.";
+    sigmoid Activation::Sigmoid map_vectors(Sigmoid {}), "`1 / (1 + exp(-x))`.";
+    gelu Activation::GeluErf map_in_place(|x: f32| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))), "GELU in its exact form.";
+    gelu_tanh Activation::GeluTanh map_in_place(gelu_tanh), "GELU in its tanh approximation.";
 }
 
 fn gelu_tanh(x: f32) -> f32 {
@@ -131,8 +152,19 @@ impl Primitive for Function {
         self.name
     }
 
+    fn role(&self) -> Role<'_> {
+        match self.layer {
+            Layer::Activation(sys::Activation::Sigmoid | sys::Activation::Tanh) => Role::Epilogue,
+            _ => Role::Other,
+        }
+    }
+
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         Ok(inputs.to_vec())
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len()
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
@@ -183,9 +215,17 @@ impl Primitive for Exact {
         ["abs", "neg", "relu", "not", "is_nan", "is_inf"][*self as usize]
     }
 
+    fn role(&self) -> Role<'_> {
+        if matches!(self, Exact::Relu) { Role::Epilogue } else { Role::Other }
+    }
+
     fn infer(&self, _: &Network, inputs: &[TensorType]) -> Rule {
         let dtype = if matches!(self, Exact::IsNan | Exact::IsInf) { DType::Bool } else { inputs[0].dtype };
         Ok(vec![TensorType::new(dtype, &inputs[0].shape)])
+    }
+
+    fn separable_axes(&self, _: &[Vec<usize>], output: &[usize]) -> usize {
+        output.len()
     }
 
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {

@@ -9,9 +9,6 @@ use crate::error::nearest;
 use crate::graph::{Block, Node, Role, Value, ValueId, module_of};
 use crate::{DType, Diagnostic, Graph, HostTensor};
 
-/// The layers that TensorRT can fuse into an INT8 convolution, provided that no change of type comes between.
-const FUSED: [&str; 7] = ["cast", "add", "sub", "mul", "relu", "sigmoid", "tanh"];
-
 /// As many as an image has, with transparency.
 const STEM_CHANNELS: i64 = 4;
 
@@ -62,13 +59,13 @@ impl Quantizer {
                 layer.rounded.is_some_and(|rounded| rounded.format == Format::Int8)
                     && !matches!(layer.inner.role(), Role::Linear)
             }
-            _ => {
+            // TensorRT fuses these into an INT8 convolution, provided that no change of type comes between.
+            Role::Sum | Role::Cast | Role::Epilogue => {
                 variables.peek().is_some()
                     && variables.all(|input| self.wide.contains(input))
-                    && FUSED.contains(&node.primitive.name())
-                    && node.blocks.is_empty()
                     && values[node.outputs[0]].ty.dtype.is_float()
             }
+            _ => false,
         };
         self.wide.extend(node.outputs.iter().filter(|_| node.stays_wide));
     }
@@ -88,12 +85,15 @@ impl Quantizer {
         };
         let key = candidate.follows.is_none().then(|| values[node.inputs[WEIGHTS]].key.clone()).flatten();
         let name = self.unique(key.as_deref().map_or(&node.name, module_of));
-        let is_convolution = node.primitive.role().is_convolution();
+        let (is_convolution, channels) = (node.primitive.role().is_convolution(), |id: ValueId| values[id].ty.shape[1]);
         let is_stem = is_convolution
             && self.sources.is_empty()
-            && values[candidate.watched].ty.shape[1].value().is_some_and(|channels| channels <= STEM_CHANNELS);
-        let is_kept = self.is_kept(&name, &node.name)
-            || (is_stem && self.policy.as_ref().is_some_and(|policy| policy.keeps_stem));
+            && channels(candidate.watched).value().is_some_and(|channels| channels <= STEM_CHANNELS);
+        // TensorRT-RTX dies running a depthwise convolution in FP8.
+        let has_groups = is_convolution && channels(node.inputs[WEIGHTS]) != channels(candidate.watched);
+        let is_exempt =
+            |policy: &Quantization| (is_stem && policy.keeps_stem) || (has_groups && policy.format == Format::Fp8);
+        let is_kept = self.is_kept(&name, &node.name) || self.policy.as_ref().is_some_and(is_exempt);
         let is_wanted = !is_kept && !self.is_paused && candidate.follows.is_none_or(|source| source.is_quantized);
         if is_convolution {
             self.sources.insert(result, Source { result, is_quantized: is_wanted });

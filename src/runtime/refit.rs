@@ -53,14 +53,16 @@ impl Engine {
     pub fn refit(&self, graph: &Graph) -> Result<()> {
         let loaded = &*self.0;
         let refit = match &loaded.info {
-            Some(info) => info.refit.as_ref().ok_or("the plan was not built with `refittable`"),
+            Some(info) => {
+                info.refit.as_ref().zip(Some(info.origin())).ok_or("the plan was not built with `refittable`")
+            }
             None => Err("the plan has no companion, which records its weights"),
         };
-        let refit = refit.map_err(|reason| Error::Options(format!("cannot refit: {reason}")))?;
+        let (refit, origin) = refit.map_err(|reason| Error::Options(format!("cannot refit: {reason}")))?;
         on_deep_stack(0, || {
             loaded.gpu.context.bind_to_thread()?;
             let replaceable = HashSet::<String>::from_iter(loaded.engine.refittable_weights()?);
-            let weights = refit.weights(&loaded.trt, graph, |name| replaceable.contains(name))?;
+            let weights = refit.weights(&loaded.trt, graph, &origin.trtsmith, |name| replaceable.contains(name))?;
             let named = Vec::from_iter(weights.iter().map(|(name, data)| sys::NamedWeights {
                 name: name.clone(),
                 dtype: data.dtype().into(),

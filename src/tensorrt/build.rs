@@ -118,6 +118,7 @@ impl TensorRt {
         let BuildOptions {
             profiles,
             tf32,
+            fast_math,
             architectures,
             labels,
             fused,
@@ -137,6 +138,7 @@ impl TensorRt {
             gpu,
             architectures,
             tf32,
+            fast_math,
             labels,
             fused,
             version_compatible,

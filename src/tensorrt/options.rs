@@ -52,6 +52,7 @@ type Monitor = Arc<dyn Fn(Progress) -> ControlFlow<()> + Send + Sync>;
 pub struct BuildOptions {
     pub(super) profiles: Vec<Profile>,
     pub(super) tf32: bool,
+    pub(super) fast_math: bool,
     pub(super) architectures: Vec<u32>,
     workspace_bytes: Option<usize>,
     optimization_level: Option<u8>,
@@ -85,6 +86,12 @@ impl BuildOptions {
     /// Lets f32 products and convolutions round their operands to TF32's 11 bits, which is faster.
     pub fn tf32(self, tf32: bool) -> Self {
         BuildOptions { tf32, ..self }
+    }
+
+    /// Leaves f16 products, convolutions, batch norm, pooling and attention to TensorRT, as an ONNX import does. That is
+    /// faster, but their sums may be kept in f16, and max pooling may skip NaN.
+    pub fn fast_math(self, fast_math: bool) -> Self {
+        BuildOptions { fast_math, ..self }
     }
 
     /// Builds a TensorRT-RTX plan for these compute capabilities only, such as 86. The default is 8.0 and later.

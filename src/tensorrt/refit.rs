@@ -56,10 +56,17 @@ impl Refit {
         &self,
         trt: &TensorRt,
         graph: &Graph,
+        built_by: &str,
         is_replaceable: impl Fn(&str) -> bool,
     ) -> Result<Vec<(String, HostTensor)>> {
         let refuse = |reason: &str| Error::Options(format!("cannot refit: {reason}; build a new plan"));
-        let differs = || refuse("the graph differs from the plan's in more than its weights, or in quantized ones");
+        let differs = || {
+            let reason = "the graph differs from the plan's in more than its weights, or in quantized ones";
+            match built_by {
+                env!("CARGO_PKG_VERSION") => refuse(reason),
+                _ => refuse(&format!("{reason}, or trtsmith {built_by}, which built it, had other layers")),
+            }
+        };
         let options = BuildOptions::deserialize(&self.options).map_err(|error| refuse(&error.to_string()))?;
         options.profiles.iter().try_for_each(|profile| profile.check(graph)).map_err(|_| differs())?;
         let constants = on_deep_stack(graph.values.len(), || {

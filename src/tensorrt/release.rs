@@ -35,6 +35,8 @@ pub(crate) struct Capabilities {
     pub latest_layers: bool,
     /// Its non-zero and NMS layers build.
     pub data_dependent_layers: bool,
+    /// Its builder finishes a while loop within another.
+    pub nested_while_loops: bool,
     pub plugins: bool,
     /// It can give plugins handles of these libraries.
     pub cudnn_and_cublas: bool,
@@ -88,6 +90,7 @@ impl Release {
             strong_typing: self.major != 8,
             latest_layers: rtx || self.major >= 11,
             data_dependent_layers: !rtx,
+            nested_while_loops: self.major != 8,
             plugins: !rtx,
             cudnn_and_cublas: !rtx && self.major < 11,
             rtx_faults: rtx,

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use trtsmith::ndarray::array;
+use trtsmith::plugin::{Launch, Plugin};
 use trtsmith::*;
 
 use crate::harness::*;
@@ -80,6 +81,47 @@ fn on_the_cpu() {
 #[ignore = "needs a GPU"]
 fn on_the_gpu() {
     planted_faults_are_named(Device::gpu(&TensorRt::load().unwrap(), BuildOptions::new()));
+}
+
+/// Its kernel is right only if `kernel_factor` is 2.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Double {
+    kernel_factor: f32,
+}
+
+impl Plugin for Double {
+    const NAME: &str = "Double";
+
+    fn define<'n>(&self, inputs: &[AnyTensor<'n>]) -> Result<Vec<AnyTensor<'n>>, String> {
+        Ok(vec![(inputs[0].cast::<f32>() * 2).into()])
+    }
+
+    fn launch(&self, launch: &Launch) -> Result<()> {
+        let source = r#"extern "C" __global__ void times(const float* x, float* y, u64 count, float factor) {
+            u64 at = u64(blockIdx.x) * blockDim.x + threadIdx.x;
+            if (at < count) y[at] = x[at] * factor;
+        }"#;
+        let (x, y, kernel) = (&launch.inputs[0], &launch.outputs[0], launch.kernel(source, "times", &[])?);
+        // SAFETY: the arguments match the parameters, and both buffers have `count` elements.
+        unsafe { kernel.threads(x.volume()).run(&[x, y, &(x.volume() as u64), &self.kernel_factor]) }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU, and a TensorRT with plugins"]
+fn with_plugins_a_kernel_that_departs_from_the_portable_plan_is_named() {
+    let trt = TensorRt::load().unwrap();
+    for (kernel_factor, is_faulty) in [(2.0, false), (2.5, true)] {
+        let net = Network::new();
+        let x = net.input::<f32>("x", (n(), 64)).relu();
+        let (y, line): (Tensor<f32>, _) = (net.plugin(Double { kernel_factor }, &[x.into()]), line!());
+        net.output("y", y + 1);
+        let graph = net.finish().unwrap();
+        let [fused, portable] = [true, false].map(|fused| Device::gpu(&trt, BuildOptions::new().fused(fused)));
+        let report = Comparison::of(&graph, fused).against(&graph, portable, &inputs()).unwrap();
+        let found = report.first_fault().map(|first| (first.location.line(), first.fault));
+        assert_eq!(found, is_faulty.then_some((line, Some(Fault::Diverges))), "{report:#}");
+    }
 }
 
 #[test]

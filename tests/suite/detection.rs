@@ -95,11 +95,13 @@ everywhere! {
 
     fn a_long_chain_of_overlaps_is_followed_to_its_end(on) {
         // Each box suppresses only the next, so no fixed number of rounds would do.
-        let nms = Nms { iou_threshold: 0.3, ..Nms::default() };
-        let boxes = Array3::from_shape_fn((1, 150, 4), |(_, row, side)| [row, 0, row + 2, 1][side] as f32);
-        let chain = run(&nms, boxes, Array3::from_shape_fn((1, 150, 1), |(_, row, _)| 1.0 - row as f32 / 300.0));
-        assert_eq!(chain.1.get("num_detections").unwrap(), &array![75].into());
-        on.expect_with(&graph(&nms, 150.into(), 1), Profile::new().fixed(n(), 1), EXACT, [chain]);
+        for candidates in [CandidateLimit::PerImage(1024), CandidateLimit::PerClass(1024)] {
+            let nms = Nms { iou_threshold: 0.3, candidates, ..Nms::default() };
+            let boxes = Array3::from_shape_fn((1, 150, 4), |(_, row, side)| [row, 0, row + 2, 1][side] as f32);
+            let chain = run(&nms, boxes, Array3::from_shape_fn((1, 150, 1), |(_, row, _)| 1.0 - row as f32 / 300.0));
+            assert_eq!(chain.1.get("num_detections").unwrap(), &array![75].into());
+            on.expect_with(&graph(&nms, 150.into(), 1), Profile::new().fixed(n(), 1), EXACT, [chain]);
+        }
     }
 
     fn nothing_is_stale_after_a_run_that_found_boxes(on) {

@@ -15,6 +15,7 @@ mod comparing;
 mod detection;
 mod drawing;
 mod errors;
+mod evaluation;
 mod fused_plans;
 mod imports;
 mod kernels;

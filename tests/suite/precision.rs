@@ -65,6 +65,23 @@ everywhere! {
         on.expect(net, EXACT, [(tensors!(x = array![[f32::INFINITY, 1.]]), tensors!(y = array![[f32::INFINITY, f32::NEG_INFINITY]]))]);
     }
 
+    fn fast_math_stays_close_and_takes_norms_beyond_f16(on) {
+        let (net, w) = (Network::new(), Weights::random(0));
+        let x = net.input::<f16>("x", (n(), 3, 12, 12));
+        let x = conv(x).batch_norm(w.at("norm"), 1e-5).relu().max_pool(Pool::new(2));
+        let y = (conv(x).batch_norm(w.at("other"), 1e-5) + x).avg_pool(Pool::new(2));
+        net.output("y", y.flatten(1, 3).fully_connected(w.at("fc"), 8));
+        // Its factor is 100,000.
+        let [one, zero] = [1, 0].map(|value| net.full::<f16>([8], value));
+        net.output("steep", (x / 1024).batch_norm_with(one, zero, zero, zero, 1e-10) / 1024);
+        let rows = x.reshape((n(), 2, 9, 16));
+        net.output("attended", rows.attention(rows, rows, Attention::new().bias(rows.narrow(3, 0, 9))));
+        let (graph, inputs) = (net.finish().unwrap(), tensors!(x = noise(&[5, 3, 12, 12], 1).mapv(f16::from_f32)));
+        let (options, expected) = (BuildOptions::from(up_to_16(&graph, 1)).fast_math(true), graph.eval(&inputs).unwrap());
+        assert!(expected.get("steep").unwrap().view::<f16>().unwrap().iter().all(|value| value.is_finite()));
+        on.expect_with(&graph, options, Tolerance { absolute: 1e-2, relative: 1e-2 }, [(inputs, expected)]);
+    }
+
     fn half_sums_accumulate_in_f32(on) {
         // In f16, adding 1 to 2048 changes nothing.
         let net = Network::new();

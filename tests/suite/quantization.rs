@@ -128,13 +128,9 @@ everywhere! {
     fn large_sums_do_not_overflow_an_f16_model(on) {
         let weights = Weights::from(NamedTensors::new().with("fc.weight", Array2::from_elem((32, 128), 0.25f32)));
         let scales = || Scales::from_iter([("fc", 100.0)]);
-        let policies = [
-            Quantization::int8(scales()),
-            Quantization::fp8(scales()),
-            Quantization::int8_weights(),
-            Quantization::int4_weights(),
-        ];
-        for policy in policies.into_iter().filter(|policy| !lacks(on, policy)) {
+        let newer = [Quantization::fp8(scales()), Quantization::int4_weights()].into_iter();
+        let newer = newer.filter(|policy| !lacks(on, policy));
+        for policy in [Quantization::int8(scales()), Quantization::int8_weights()].into_iter().chain(newer) {
             let net = Network::quantized(policy);
             net.output("y", net.input::<f16>("x", (n(), 128)).fully_connected_no_bias(weights.at("fc"), 32));
             let [x, y] = [(128, 100.0), (32, 3200.0)].map(|(width, x)| Array2::from_elem((3, width), f16::from_f32(x)));
@@ -249,6 +245,9 @@ fn kept_layers_are_left_alone() {
     // The pool and the addition go with their convolutions.
     assert_eq!(quantized(policy().keep("stem").keep("body")), "conv conv_transpose fully_connected");
     assert_eq!(quantized(policy().keep("block").keep("*e*d")), "conv max_pool conv conv_transpose");
+    let fp8 = convolutional::<f32>(Network::quantized(Quantization::fp8(image_scales()))).unwrap().to_string();
+    let is_fp8 = |key: &str| fp8.lines().find(|line| line.contains(key)).unwrap().contains("(fp8)");
+    assert_eq!(["body", "depthwise", "up"].map(is_fp8), [true, false, true], "{fp8}");
     assert_fails(convolutional::<f32>(Network::quantized(policy().keep("hea"))), &["`hea`", "nearest is `head`"]);
 
     let (net, w) = (Network::quantized(Quantization::int4_weights()), Weights::random(0));

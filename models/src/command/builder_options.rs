@@ -13,6 +13,9 @@ pub struct BuilderOptions {
     /// Use trtsmith's CUDA kernels; the plan then needs its plugins wherever it is loaded
     #[arg(long)]
     fused: bool,
+    /// Let TensorRT keep f16 sums in f16 and skip NaN in max pooling, which is faster
+    #[arg(long)]
+    fast_math: bool,
     /// TensorRT-RTX's target compute capabilities, such as 86,89 [default: 8.0 and later]
     #[arg(long = "arch", value_delimiter = ',', value_name = "LIST")]
     architectures: Vec<u32>,
@@ -54,7 +57,7 @@ impl BuilderOptions {
             !self.fused || release.has_plugins(),
             "{release} has no plugins, and so no fused kernels; leave --fused out"
         );
-        let mut options = (options.fused(self.fused).architectures(self.architectures))
+        let mut options = (options.fused(self.fused).fast_math(self.fast_math).architectures(self.architectures))
             .version_compatible(self.version_compatible)
             .hardware_compatible(self.hardware_compatible);
         if let Some(mebibytes) = self.workspace {

@@ -15,6 +15,17 @@ impl<'g> Lowering<'g> {
         Ok(Loop { cx: self, id: self.call(|net| net.add_loop())? })
     }
 
+    /// Runs the lowering of a while loop, unless the builder would never finish it.
+    pub fn within_while_loop<R>(&self, lower: impl FnOnce() -> Result<R>) -> Result<R> {
+        let is_nested = self.is_in_while_loop.replace(true);
+        if is_nested && !self.capabilities.nested_while_loops {
+            return Err(self.unsupported("a while loop within another; unroll one of them"));
+        }
+        let result = lower();
+        self.is_in_while_loop.set(is_nested);
+        result
+    }
+
     /// A tensor of its own, in the type that crosses the edge of a loop.
     pub fn own(&self, x: Wire) -> Result<Wire> {
         let x = self.widen_bytes(x)?;

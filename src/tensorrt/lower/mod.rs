@@ -69,6 +69,7 @@ pub(crate) struct Lowering<'g> {
     pub(super) plugins: RefCell<BTreeSet<PluginId>>,
     pub capabilities: Capabilities,
     pub has_loops: bool,
+    is_in_while_loop: Cell<bool>,
     has_convolutions: bool,
     /// The results of the graph's own casts to f16 and bf16.
     pub rounded: RefCell<HashSet<u32>>,
@@ -111,6 +112,7 @@ impl<'g> Lowering<'g> {
             dequantized: false.into(),
             capabilities: trt.release.capabilities(),
             has_loops: nodes.iter().any(|node| node.primitive.loops()),
+            is_in_while_loop: false.into(),
             has_convolutions: !parsed.is_empty() || nodes.iter().any(|node| node.primitive.role().is_convolution()),
             parsed,
             fixed,
@@ -293,7 +295,7 @@ impl<'g> Lowering<'g> {
         let is_fixed = node.primitive.sizes().into_iter().all(|size| self.resolve(size).value().is_some());
         let folds = is_small
             && is_fixed
-            && node.blocks.is_empty()
+            && (node.blocks.is_empty() || node.primitive.skips_blocks())
             && !node.primitive.finds_size()
             && !node.primitive.needs_tensorrt()
             && !matches!(node.primitive.role(), Role::Dequantize);
@@ -332,7 +334,7 @@ impl<'g> Lowering<'g> {
                 blocks: &node.blocks,
             };
             // Staying wide leaves a cast between floats with nothing to do.
-            if stays_wide && node.primitive.name() == "cast" {
+            if stays_wide && matches!(node.primitive.role(), Role::Cast) {
                 site.inputs
             } else {
                 node.primitive.lower(self, &site)?

@@ -110,10 +110,10 @@ impl<'g> Analysis<'_, 'g> {
             magnitude: a.magnitude.max(b.magnitude),
             overflow: a.overflow.or(b.overflow),
         };
-        let first = &node.blocks[0];
         if !node.primitive.loops() {
-            return self.block(first);
+            return self.block(node.primitive.built_block(self.cx, &node.blocks));
         }
+        let first = &node.blocks[0];
         if first.parameters.is_empty() {
             let (yes, no) = (self.block(first), self.block(&node.blocks[1]));
             let branch = |(yes, no): (Bound<'g>, Bound<'g>)| merge(merge(yes, no), inputs[0]);

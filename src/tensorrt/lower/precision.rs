@@ -60,6 +60,11 @@ impl Lowering<'_> {
         if x.dtype.is_half() && !self.is_dequantized() { self.cast(x, DType::F32) } else { Ok(x) }
     }
 
+    /// Whether fast math leaves this operand's arithmetic to TensorRT.
+    pub fn is_left_in_f16(&self, x: Wire) -> bool {
+        self.options.fast_math && x.dtype == DType::F16
+    }
+
     /// Whether a plain product of this type would round its operands to TF32 against the user's wish.
     pub fn must_split(&self, dtype: DType) -> bool {
         dtype == DType::F32
@@ -85,8 +90,11 @@ impl Lowering<'_> {
         scaled(self.binary(ElementWise::Sub, large, self.binary(ElementWise::Sub, large, small)?)?, 32)
     }
 
-    /// A matrix product or a convolution at the accuracy of its operands' type. The result is f32.
+    /// A matrix product or a convolution at the accuracy of its operands' type. The result is f32, except by fast math.
     pub fn product(&self, a: Wire, b: Wire, multiply: impl Fn(Wire, Wire) -> Result<Wire>) -> Result<Wire> {
+        if self.is_left_in_f16(a) {
+            return multiply(a, b);
+        }
         if !self.must_split(a.dtype) {
             if a.dtype == DType::F32 && !self.allows_tf32.get() && !self.is_dequantized() {
                 self.needs_true_f32.set(true);

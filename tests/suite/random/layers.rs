@@ -152,7 +152,8 @@ pub fn floating<'n, T: Float>(g: &Generator<'n>, x: Tensor<'n, T>) -> Option<()>
     let groups = || g.pick(&[1, 1, channels, 2 - channels % 2]);
     let conv = |groups| Conv::new().groups(groups).stride(per_axis(1, 3)).dilation(per_axis(1, 2));
     let pool = || {
-        let pool = Pool::new(per_axis(2, 3)).stride(per_axis(1, 3)).asymmetric_padding(1, per_axis(0, 1));
+        let pool = Pool::new(per_axis(2, 3)).stride(per_axis(1, 3));
+        let pool = if g.coin() { pool.asymmetric_padding(1, per_axis(0, 1)) } else { pool };
         pool.dilation(g.pick(&[1, 1, 1, 2])).ceil_mode(g.pick(&[false, false, true])).count_padding(g.coin())
     };
     let filter = || g.pick(&[Filter::Linear, Filter::Linear, Filter::Cubic(-0.75)]);
