@@ -22,7 +22,7 @@ fn pair<T: Element>(
         net.output("y", net.onnx(&TensorRt::load().unwrap().onnx(&onnx).unwrap()).get::<f16>("result"))
     };
     workload.forms.push(Form { kind: Kind::Onnx, record: Rc::new(import) });
-    workload
+    workload.also_as(Kind::FastMath)
 }
 
 /// None, unless `TRTSMITH_EXPORTED` names the files' folder.

@@ -1,6 +1,7 @@
 //! The heads, in our form and as they are usually written by hand.
 
 use trtsmith::ndarray::{Array1, Array2, Array3};
+use trtsmith::plugin::ExistingPlugin;
 use trtsmith::*;
 use trtsmith_layers::detection::{BoxFormat, CandidateLimit, Nms};
 use trtsmith_layers::dlrm::{Mlp, Placement, TableType, Tables};
@@ -16,7 +17,7 @@ const TOP: [usize; 6] = [479, 1024, 1024, 512, 256, 1];
 
 fn shuffle(shape: [usize; 4], r: usize) -> Workload {
     let [_, depth, height, width] = shape;
-    on(format!("pixel_shuffle_{r}"), &shape, move |x: Tensor<f16>| pixel_shuffle(x, r)).also_fused().also(
+    on(format!("pixel_shuffle_{r}"), &shape, move |x: Tensor<f16>| pixel_shuffle(x, r)).also_as(Kind::Fused).also(
         Kind::ByHand,
         &shape,
         move |x: Tensor<f16>| {
@@ -33,7 +34,7 @@ fn shuffle(shape: [usize; 4], r: usize) -> Workload {
 
 fn unshuffle(shape: [usize; 4], r: usize) -> Workload {
     let [_, channels, height, width] = shape;
-    on(format!("pixel_unshuffle_{r}"), &shape, move |x: Tensor<f16>| pixel_unshuffle(x, r)).also_fused().also(
+    on(format!("pixel_unshuffle_{r}"), &shape, move |x: Tensor<f16>| pixel_unshuffle(x, r)).also_as(Kind::Fused).also(
         Kind::ByHand,
         &shape,
         move |x: Tensor<f16>| {
@@ -52,16 +53,16 @@ fn unshuffle(shape: [usize; 4], r: usize) -> Workload {
 fn whitening(name: &str, shape: [usize; 3], rate: usize) -> Workload {
     let [_, channels, samples] = shape;
     let whitening = Whitening::new(rate as f64, samples);
-    on(name, &shape, move |x| whitening.apply_fir(x, x.network().weight(w(), (channels, rate - 1)))).also_fused().also(
-        Kind::ByHand,
-        &shape,
-        move |x: Tensor<f32>| x.conv(w(), channels, rate - 1, Conv::new().groups(channels).no_bias()),
-    )
+    on(name, &shape, move |x| whitening.apply_fir(x, x.network().weight(w(), (channels, rate - 1))))
+        .also_as(Kind::Fused)
+        .also(Kind::ByHand, &shape, move |x: Tensor<f32>| {
+            x.conv(w(), channels, rate - 1, Conv::new().groups(channels).no_bias())
+        })
 }
 
 fn circular_whitening(name: &str, shape: [usize; 3]) -> Workload {
     on(name, &shape, move |x| Whitening::new(2048.0, shape[2]).apply(x, x.network().weight(w(), &shape[1..])))
-        .also_fused()
+        .also_as(Kind::Fused)
 }
 
 /// One gather with no check of the indices, one batched product, and a gather of its lower triangle.
@@ -75,7 +76,7 @@ fn interact_by_hand<'n>(dense: Tensor<'n, f16>, indices: Tensor<'n, i32>, count:
 }
 
 fn with_indices(workload: Workload) -> Workload {
-    workload.also_fused().given("x", |shape, random| {
+    workload.also_as(Kind::Fused).given("x", |shape, random| {
         Array2::from_shape_simple_fn((shape[0], shape[1]), || random.i32(0..TABLE_ROWS as i32)).into()
     })
 }
@@ -129,16 +130,32 @@ fn scene(shape: &[usize], random: &mut fastrand::Rng) -> HostTensor {
     rows.into()
 }
 
+/// The plugin with nothing around it but the product that it needs.
+fn efficient_nms<'n>(rows: Tensor<'n, f32>, nms: &Nms) -> Tensor<'n, f32> {
+    let ([batch, _, fields], most) = (rows.dims(), nms.max_detections);
+    let [boxes, objectness, classes] = rows.split(2, [4.into(), 1.into(), fields - 5]);
+    let plugin = ExistingPlugin::new("EfficientNMS_TRT")
+        .field("score_threshold", nms.score_threshold)
+        .field("iou_threshold", nms.iou_threshold)
+        .field("max_output_boxes", most)
+        .field("background_class", -1)
+        .field("score_activation", false)
+        .field("box_coding", 1);
+    let shapes: [Shape; 4] = [(batch, 1).into(), (batch, most, 4).into(), (batch, most).into(), (batch, most).into()];
+    let (_, boxes, _, _): (Tensor<i32>, _, Tensor<f32>, Tensor<i32>) =
+        plugin.apply(&[boxes.into(), (objectness * classes).into()], shapes);
+    boxes
+}
+
 fn yolo(name: &str, shape: [usize; 3], score_threshold: f32) -> Workload {
     let nms = Nms { score_threshold, box_format: BoxFormat::Centres, ..Nms::default() };
-    let efficient = RoutedNms::new(Nms { candidates: CandidateLimit::PerImage(5000), ..nms }, NmsRoute::EfficientNms);
     let batched = RoutedNms::new(Nms { candidates: CandidateLimit::PerClass(1024), ..nms }, NmsRoute::BatchedNms);
     let workload =
         on(format!("{name}_{score_threshold}_{}", shape[0]), &shape, move |x: Tensor<f32>| nms.apply_to_yolo(x).boxes)
             .given("x", scene)
             .waiting_for_host()
-            .also_fused()
-            .also(Kind::EfficientNms, &shape, move |x: Tensor<f32>| efficient.apply_to_yolo(x).boxes);
+            .also_as(Kind::Fused)
+            .also(Kind::EfficientNms, &shape, move |x: Tensor<f32>| efficient_nms(x, &nms));
     match shape[0] {
         1 => workload.also(Kind::BatchedNms, &shape, move |x: Tensor<f32>| batched.apply_to_yolo(x).boxes),
         _ => workload,
@@ -174,6 +191,7 @@ pub fn all() -> Vec<Workload> {
 
 /// Other sizes than those of [`all`], which the kernels were tuned for.
 pub fn untuned() -> Vec<Workload> {
+    let per_class = Nms { candidates: CandidateLimit::PerClass(200), box_format: BoxFormat::Centres, ..Nms::default() };
     vec![
         shuffle([2, 27, 359, 639], 3),
         shuffle([16, 192, 60, 80], 8),
@@ -188,5 +206,9 @@ pub fn untuned() -> Vec<Workload> {
         dlrm(2048),
         yolo("yolo_nms_one_class", [8, 6300, 6], 0.25),
         yolo("yolo_nms_many_classes", [2, 10647, 605], 0.25),
+        on("yolo_nms_per_class", &[4, 8400, 85], move |x: Tensor<f32>| per_class.apply_to_yolo(x).boxes)
+            .given("x", scene)
+            .waiting_for_host()
+            .also_as(Kind::Fused),
     ]
 }

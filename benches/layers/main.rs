@@ -1,7 +1,8 @@
 //! Times each workload five ways: recording, CPU evaluation, lowering, building a plan, and each of its forms on the GPU.
 //!
 //! `cargo bench -- gpu/conv` picks by way and by name. Throughput counts operations where a workload gives them, and
-//! the bytes of its inputs and outputs otherwise.
+//! the bytes of its inputs and outputs otherwise. `TRTSMITH_PLANS` names a plan cache for the GPU's benchmarks, and
+//! `TRTSMITH_FIXED_BATCH` builds each plan for the timed batch alone.
 
 mod exported;
 mod gpu;
@@ -19,7 +20,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use gpu::Rotation;
-use trtsmith::{BuildOptions, DType, Dim, Gpu, Graph, HostTensor, Inputs, Network, Outputs, Port, Profile, TensorRt};
+use trtsmith::{
+    BuildOptions, DType, Dim, Gpu, Graph, HostTensor, Inputs, Network, Outputs, PlanCache, Port, Profile, TensorRt,
+};
 use workload::{Form, Kind, Workload};
 
 /// The samples at the end of a batch that are also evaluated on the CPU.
@@ -35,12 +38,16 @@ impl Form {
 
 impl Workload {
     fn profile(&self) -> Profile {
-        Profile::new().dim(Dim::named("batch"), 1..=self.batch, self.batch)
+        let least = if std::env::var_os("TRTSMITH_FIXED_BATCH").is_some() { self.batch } else { 1 };
+        Profile::new().dim(Dim::named("batch"), least..=self.batch, self.batch)
     }
 
     fn options(&self, form: &Form) -> BuildOptions {
         let tf32 = self.name.contains("tf32") || form.kind == Kind::Onnx;
-        BuildOptions::from(self.profile()).tf32(tf32).fused(form.kind == Kind::Fused)
+        BuildOptions::from(self.profile())
+            .tf32(tf32)
+            .fused(form.kind == Kind::Fused)
+            .fast_math(form.kind == Kind::FastMath)
     }
 
     fn input(&self, port: &Port, random: &mut fastrand::Rng) -> HostTensor {
@@ -77,23 +84,26 @@ impl Workload {
         Ok(graph.eval(&shortened.collect::<Result<_>>()?)?)
     }
 
-    fn ready(&self, form: &Form, trt: &TensorRt, portable: &Graph, inputs: &Inputs) -> Result<Rotation> {
+    /// A form's plan, and its error against the CPU.
+    fn ready(&self, form: &Form, trt: &TensorRt, portable: &Graph, inputs: &Inputs) -> Result<(Rotation, f64)> {
         let (graph, mut random) = (form.graph(), fastrand::Rng::with_seed(1));
-        let engine = trt.engine(&trt.build(&graph, self.options(form))?)?;
+        let engine = match std::env::var_os("TRTSMITH_PLANS").map(PlanCache::open).transpose()? {
+            Some(cache) => cache.engine(trt, &cache.build(trt, &graph, self.options(form))?, &Gpu::first()?)?,
+            None => trt.engine(&trt.build(&graph, self.options(form))?)?,
+        };
         let port = |name: &str| graph.inputs().iter().find(|port| port.name == name).unwrap();
         let mut rotation = Rotation::new(&engine, inputs, |name| self.input(port(name), &mut random))?;
         let is_f32 = graph.inputs().iter().chain(graph.outputs()).all(|port| port.dtype != DType::F16);
         let tolerance = if is_f32 && !self.name.contains("f16") && !self.name.contains("tf32") { 1e-4 } else { 2e-2 };
-        // The exporter's model accumulates in whatever type TensorRT chooses.
-        let tolerance = if form.kind == Kind::Onnx { 0.1 } else { tolerance };
+        // These accumulate in whatever type TensorRT chooses.
+        let tolerance = if matches!(form.kind, Kind::Onnx | Kind::FastMath) { 0.1 } else { tolerance };
         let reference = if form.kind == Kind::ByHand { &graph } else { portable };
         let error = rotation.check(&self.expected(reference, inputs)?, tolerance)?;
         let name = format!("{}/{}", self.name, form.kind.name());
         if !(self.waits_for_host && form.kind == Kind::Portable) {
             rotation.capture().unwrap_or_else(|error| eprintln!("{name} is timed without a CUDA graph: {error}"));
         }
-        eprintln!("{name} differs from the CPU by {error:.1e}");
-        Ok(rotation)
+        Ok((rotation, error))
     }
 }
 
@@ -147,13 +157,18 @@ fn layers(criterion: &mut Criterion) {
             if gpu.is_err() {
                 continue;
             }
-            let mut rotation = LazyCell::new(|| workload.ready(form, &trt, &graph, &inputs).unwrap());
+            let mut ready = LazyCell::new(|| workload.ready(form, &trt, &graph, &inputs).unwrap());
+            let mut error = None;
             let mut time = |bencher: &mut criterion::Bencher| {
-                let rotation = &mut *rotation;
+                let (rotation, found) = &mut *ready;
+                error = Some(*found);
                 bencher.iter_custom(|calls| rotation.time(calls).unwrap());
             };
             // One form that is wrong, or that a release cannot build, must not cost the others their figures.
-            failed.extend(catch_unwind(AssertUnwindSafe(|| bench("gpu", &name, &mut time))).err().map(|_| name));
+            match catch_unwind(AssertUnwindSafe(|| bench("gpu", &name, &mut time))) {
+                Ok(()) => error.iter().for_each(|error| println!("gpu/{name} differs from the CPU by {error:.1e}")),
+                Err(_) => failed.push(name),
+            }
         }
     }
     assert!(failed.is_empty(), "these failed: {}", failed.join(", "));

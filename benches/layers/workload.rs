@@ -10,6 +10,8 @@ pub enum Kind {
     Portable,
     /// The same with its kernels.
     Fused,
+    /// The same with fast math.
+    FastMath,
     /// The usual TensorRT formulation, which may leave a step out.
     ByHand,
     EfficientNms,
@@ -20,7 +22,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn name(self) -> &'static str {
-        ["portable", "fused", "by_hand", "efficient_nms", "batched_nms", "onnx"][self as usize]
+        ["portable", "fused", "fast_math", "by_hand", "efficient_nms", "batched_nms", "onnx"][self as usize]
     }
 
     pub fn needs_plugins(self) -> bool {
@@ -36,7 +38,7 @@ pub struct Form {
 #[derive(Default)]
 pub struct Workload {
     pub name: String,
-    /// The value of the dim `batch`, which every plan keeps dynamic from 1 up to it.
+    /// The value of the dim `batch` that is timed, and the greatest that plans take.
     pub batch: usize,
     /// The portable one is first. All have its inputs.
     pub forms: Vec<Form>,
@@ -85,8 +87,9 @@ impl Workload {
         self
     }
 
-    pub fn also_fused(mut self) -> Workload {
-        self.forms.push(Form { kind: Kind::Fused, record: Rc::clone(&self.forms[0].record) });
+    /// Adds the portable form's graph, to be built in another way.
+    pub fn also_as(mut self, kind: Kind) -> Workload {
+        self.forms.push(Form { kind, record: Rc::clone(&self.forms[0].record) });
         self
     }
 

@@ -1,5 +1,6 @@
 //! One workload for each layer or family, at a size that real models use, and the whole models.
 
+use trtsmith::ndarray::ArrayD;
 use trtsmith::*;
 use trtsmith_layers::{Scores, classify_tokens};
 use trtsmith_models::bert::{Bert, Tokens};
@@ -28,8 +29,13 @@ fn layers() -> Vec<Workload> {
         half("tile", TEXT, |x| x.tile([1, 2, 1])),
         half("gather", TEXT, |x| x.gather(1, x.network().input::<i32>("rows", [128]))),
         half("gather_elements", TEXT, |x| x.gather_elements(1, rows(x, &TEXT[1..]))),
-        half("scatter", TEXT, |x| x.scatter(1, rows(x, &[16, 768]), x.narrow(1, 0, 16))),
-        half("scatter_reduce", TEXT, |x| x.scatter_reduce(1, rows(x, &[16, 768]), x.narrow(1, 0, 16), Combine::Add)),
+        half("scatter", TEXT, |x| x.scatter(1, rows(x, &[16, 768]), x.narrow(1, 0, 16)))
+            // Of updates to one place, any may win.
+            .given("rows", |shape, random| {
+                ArrayD::from_shape_fn(shape, |at| 8 * at[1] as i32 + random.i32(0..8)).into()
+            }),
+        half("scatter_reduce", TEXT, |x| x.scatter_reduce(1, rows(x, &[16, 768]), x.narrow(1, 0, 16), Combine::Add))
+            .waiting_for_host(),
         on("embedding", &[32, 128], |ids: Tensor<i32>| ids.embedding::<f16>(w(), 30522, 768)),
         half("constant", TEXT, |x| x + x.network().constant(ndarray::Array2::from_elem((128, 768), f16::ONE))),
         half("cast", TEXT, |x| x.cast::<f32>()),

@@ -22,10 +22,13 @@ from report import Times
 
 def time_plans(command: str, tensorrt: str, pattern: str, models: str | None) -> tuple[str, Times, bool]:
     """Runs the criterion benchmarks on one TensorRT, and returns its name, their times, and whether all of them ran."""
-    environment = os.environ | {"TRTSMITH_TENSORRT": tensorrt} | ({"TRTSMITH_EXPORTED": models} if models else {})
+    # PyTorch's peers are compiled for one shape, so the plans are too.
+    environment = os.environ | {"TRTSMITH_TENSORRT": tensorrt, "TRTSMITH_FIXED_BATCH": "1"}
+    environment |= {"TRTSMITH_EXPORTED": models} if models else {}
     options = [*criterion.OPTIONS, "--warm-up-time", "0.05", "--measurement-time", "0.1", pattern]
     finished = subprocess.run(shlex.split(command) + options, env=environment, text=True, stdout=subprocess.PIPE)
     output = finished.stdout
+    print(*re.findall(r"^\S+ differs from .+$", output, re.MULTILINE), sep="\n")
     times: Times = {}
     for benchmark, time in criterion.microseconds(output).items():
         _, name, way = benchmark.split("/")
@@ -61,7 +64,8 @@ def measure(options: argparse.Namespace) -> bool:
             import export
 
             export.export(Path(models))
-        pattern = f"^gpu/({'|'.join(map(re.escape, report.TITLES | report.UNTUNED))})/({options.forms})$"
+        names = report.TITLES | report.MODELS | report.UNTUNED
+        pattern = f"^gpu/({'|'.join(map(re.escape, names))})/({options.forms})$"
         for tensorrt in options.tensorrt:
             source, times, all_ran = time_plans(options.bench, tensorrt, pattern, models if exports else None)
             save(source, times)
@@ -86,7 +90,7 @@ def main() -> None:
         parser.error(f"{options.out} must hold the times of one card, but it has {sorted(cards)}")
     card, rows = cards.pop(), report.rows_of([result["times"] for result in results])
     text = f"Microseconds on one {card}, with {', '.join(result['source'] for result in results)}.\n\n"
-    text += report.table(rows)
+    text += report.table(rows) + "\n" + report.models_table({result["source"]: result["times"] for result in results})
     (options.out / "table.md").write_text(text)
     report.chart(rows, card, options.out / "chart.svg")
     print(text)

@@ -18,6 +18,9 @@ TITLES = {
     "yolo_nms_0.25_32": "YOLO NMS, 32 images",
     "yolo_nms_0.001_1": "YOLO NMS at 0.001, 1 image",
     "yolo_nms_0.001_32": "YOLO NMS at 0.001, 32 images",
+}
+#: Held against ONNX on the same release.
+MODELS = {
     "resnet18_exported_1": "ResNet-18, batch 1",
     "resnet18_exported_32": "ResNet-18, batch 32",
     "bert_exported_1": "BERT-base, batch 1",
@@ -38,8 +41,9 @@ UNTUNED = {
     "dlrm_2048": "DLRM, batch 2,048",
     "yolo_nms_one_class_0.25_8": "YOLO NMS [8, 6300, 6]",
     "yolo_nms_many_classes_0.25_2": "YOLO NMS [2, 10647, 605]",
+    "yolo_nms_per_class": "YOLO NMS [4, 8400, 85], 200 candidates a class",
 }
-WAYS = {"by_hand": "by hand", "efficient_nms": "EfficientNMS_TRT", "batched_nms": "BatchedNMS_TRT", "onnx": "ONNX"}
+WAYS = {"by_hand": "by hand", "efficient_nms": "EfficientNMS_TRT", "batched_nms": "BatchedNMS_TRT"}
 
 #: Microseconds by workload and way.
 Times = dict[str, dict[str, float]]
@@ -65,7 +69,7 @@ def rows_of(results: list[Times]) -> list[Row]:
     rows = {name: Row(title, {}) for name, title in (TITLES | UNTUNED).items()}
     for times in results:
         for name, ways in times.items():
-            for way, time in ways.items():
+            for way, time in ways.items() if name in rows else ():
                 rows[name].times[way] = min(time, rows[name].times.get(way, time))
     return [row for row in rows.values() if row.times]
 
@@ -86,6 +90,17 @@ def table(rows: list[Row]) -> str:
         floor, by_hand, *ours = (microseconds(row.times.get(way)) for way in ("floor", "by_hand", *OURS))
         ratios = [f"{row.speedup(way):.2f}" if row.speedup(way) else "" for way in OURS]
         lines.append([row.title, floor, by_hand, f"{microseconds(peer_time)} {peer}", *ours, *ratios])
+    return markdown(columns, lines)
+
+
+def models_table(results: dict[str, Times]) -> str:
+    columns = ["Model, f16", "Release", "ONNX", "Default", "Fast math", "ONNX ÷ default", "ONNX ÷ fast math"]
+    lines = []
+    for source, times in results.items():
+        for name in (name for name in MODELS if name in times):
+            onnx, *ours = (times[name].get(way) for way in ("onnx", "portable", "fast_math"))
+            ratios = [f"{onnx / time:.2f}" if onnx and time else "" for time in ours]
+            lines.append([MODELS[name], source, *map(microseconds, [onnx, *ours]), *ratios])
     return markdown(columns, lines)
 
 
