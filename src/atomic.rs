@@ -2,12 +2,16 @@
 
 use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
+
+/// The disk starts on each such part of a large write while the next is copied, so `commit` has little to wait for.
+const PART: usize = 8 << 20;
 
 /// The next contents of a file. Dropping it leaves no trace.
 pub(crate) struct Replacement {
@@ -33,7 +37,12 @@ impl Replacement {
 
 impl Write for Replacement {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.as_file().write(bytes)
+        let written = self.file.as_file().write(&bytes[..bytes.len().min(PART)])?;
+        if written == PART {
+            // SAFETY: the call takes no pointers, and the file is open. `commit` reports any failure to write.
+            unsafe { libc::sync_file_range(self.file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE) };
+        }
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {

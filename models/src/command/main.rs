@@ -21,6 +21,10 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 use trtsmith::TensorRt;
 
+// It replaces `malloc` too, on which TensorRT's builder spends a quarter of its time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Build TensorRT plans from safetensors checkpoints, and run them.
 #[derive(Parser)]
 #[command(name = "trtsmith", version)]
@@ -79,6 +83,8 @@ impl Library {
 }
 
 fn main() -> ExitCode {
+    // Holding on to freed memory would raise a build's peak by a sixth.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let Arguments { command, library, verbose } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {
