@@ -5,15 +5,16 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayD, ArrayViewD, Data, Dimension};
 use rayon::prelude::*;
 
-use crate::cpu::{GRAIN, for_chunks, vectorized};
+use crate::cpu::{GRAIN, for_chunks, round_to_f16, vectorized, widen_f16};
 use crate::dim::list;
 use crate::element::{Convert, Scalar};
 use crate::{DType, Element, Error, Result, with_element};
+
+const HUGE_PAGE: usize = 2 << 20;
 
 /// A row-major array of any [`Element`] type. Cloning shares the data.
 ///
@@ -96,7 +97,7 @@ impl HostTensor {
         assert_eq!(bytes.len(), shape.iter().product::<usize>() * dtype.size());
         if dtype == DType::Bool || !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
             return HostTensor::from_bytes(dtype, shape, |target| {
-                target.copy_from_slice(bytes);
+                for_chunks(target, HUGE_PAGE, &|start, part| part.copy_from_slice(&bytes[start..][..part.len()]));
                 Ok(())
             });
         }
@@ -136,9 +137,8 @@ impl HostTensor {
     pub fn cast(&self, dtype: DType) -> HostTensor {
         match (self.dtype, dtype) {
             (from, to) if from == to => self.clone(),
-            // These use the processor's vector conversions.
-            (DType::F32, DType::F16) => self.convert(|from, to: &mut [f16]| to.convert_from_f32_slice(from)),
-            (DType::F16, DType::F32) => self.convert(|from: &[f16], to| from.convert_to_f32_slice(to)),
+            (DType::F32, DType::F16) => self.convert(round_to_f16),
+            (DType::F16, DType::F32) => self.convert(widen_f16),
             (from, to) => {
                 with_element!(from, A => with_element!(to, B => self.map(|x: A| B::from_scalar(x.to_scalar()))))
             }
@@ -250,7 +250,6 @@ pub(crate) fn zeroed<T: Element>(shape: &[usize]) -> Result<Vec<T>> {
 
 /// Faulting in a new tensor's small pages takes longer than most layers do.
 fn in_huge_pages<T>(mut values: Vec<T>) -> Vec<T> {
-    const HUGE_PAGE: usize = 2 << 20;
     let (start, bytes) = (values.as_mut_ptr().cast::<u8>(), size_of_val(&values[..]));
     let skipped = start.align_offset(HUGE_PAGE);
     if let Some(length) = bytes.checked_sub(skipped).filter(|&length| length >= HUGE_PAGE) {

@@ -1,13 +1,17 @@
 //! Evaluating a graph on the CPU.
 
+mod functions;
 mod gemm;
+mod halves;
 mod strided;
 mod tiles;
 mod window;
 
 use std::collections::HashMap;
 
+pub(crate) use functions::{Erf, Gelu, GeluTanh, Tanh};
 pub(crate) use gemm::{Matrix, multiply_into};
+pub(crate) use halves::{round_to_f16, widen_f16};
 use rayon::prelude::*;
 pub(crate) use strided::{Walk, broadcast_strides, copy_strided, permuted, strides, update, zip};
 use tiles::Chain;

@@ -127,9 +127,11 @@ pub(crate) fn update<T: Element>(
     let fits = a.shape() == shape;
     let Some(output) = a.values_mut::<T>().filter(|_| fits) else { return zip(&a, b, shape, f) };
     let (walk, b) = (Walk::broadcasting(shape, [b]), b.values::<T>());
-    walk.run(output, &|run, [j], [step]| match (&b[j as usize..], step) {
-        (&[y, ..], 0) => run.iter_mut().for_each(|x| *x = f(*x, y)),
-        (b, _) => run.iter_mut().zip(b).for_each(|(x, &y)| *x = f(*x, y)),
+    walk.run(output, &|run, [j], [step]| {
+        vectorized!(match (&b[j as usize..], step) {
+            (&[y, ..], 0) => run.iter_mut().for_each(|x| *x = f(*x, y)),
+            (b, _) => run.iter_mut().zip(b).for_each(|(x, &y)| *x = f(*x, y)),
+        })
     });
     Ok(a)
 }

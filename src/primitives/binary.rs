@@ -151,12 +151,15 @@ pub(super) trait Arithmetic: Element {
     fn difference(self, other: Self) -> Self;
     fn product(self, other: Self) -> Self;
     fn quotient(self, other: Self) -> Self;
+    #[inline]
     fn is_nan(self) -> bool {
         self.partial_cmp(&self).is_none()
     }
+    #[inline]
     fn larger(self, other: Self) -> Self {
         if self > other || self.is_nan() { self } else { other }
     }
+    #[inline]
     fn smaller(self, other: Self) -> Self {
         if self < other || self.is_nan() { self } else { other }
     }

@@ -133,9 +133,13 @@ impl Primitive for Reduce {
         let x = cpu::permuted(x, &Vec::from_iter(order))?;
 
         if x.dtype() == DType::I64 {
-            let (add, mut output) =
-                ([i64::sum, i64::product, i64::larger, i64::smaller][self.op as usize], zeroed(&shape)?);
-            fold(x.values(), sizes, &mut output, i64::from_scalar(identity), add, |total| total);
+            let (x, mut output, start) = (x.values::<i64>(), zeroed(&shape)?, i64::from_scalar(identity));
+            match self.op {
+                Op::Sum | Op::Mean => fold(x, sizes, &mut output, start, i64::sum, |a| a),
+                Op::Prod => fold(x, sizes, &mut output, start, i64::product, |a| a),
+                Op::Max => fold(x, sizes, &mut output, start, i64::larger, |a| a),
+                Op::Min => fold(x, sizes, &mut output, start, i64::smaller, |a| a),
+            }
             return Ok(vec![HostTensor::new(shape, output)]);
         }
         let (x, mut output, start) = (x.values::<f32>(), zeroed(&shape)?, f32::from_scalar(identity));

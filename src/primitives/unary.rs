@@ -1,15 +1,12 @@
 //! Functions of one element.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f32::consts::FRAC_1_SQRT_2;
 use std::ops::{Neg, Not};
 
-use rten_simd::ops::NumOps;
-use rten_simd::{Isa, SimdUnaryOp};
+use rten_simd::SimdUnaryOp;
 use rten_vecmath::{Exp, Sigmoid};
 
 use super::prelude::*;
-
-const GELU_CUBIC: f32 = 0.044715;
 
 #[derive(Clone, Copy)]
 enum Layer {
@@ -26,7 +23,7 @@ struct Function {
 
 fn map_in_place<T: Element>(mut x: HostTensor, f: impl Fn(T) -> T + Sync) -> HostTensor {
     let Some(values) = x.values_mut::<T>() else { return x.map(f) };
-    cpu::for_chunks(values, cpu::GRAIN, &|_, chunk| chunk.iter_mut().for_each(|value| *value = f(*value)));
+    cpu::for_chunks(values, cpu::GRAIN, &|_, chunk| cpu::vectorized!(chunk.iter_mut().for_each(|x| *x = f(*x))));
     x
 }
 
@@ -34,17 +31,6 @@ fn map_vectors(x: HostTensor, f: impl SimdUnaryOp<f32> + Sync) -> HostTensor {
     let (shape, mut values) = (x.shape().to_vec(), x.into_values());
     cpu::for_chunks(&mut values, cpu::GRAIN, &|_, chunk| f.map_mut(chunk));
     HostTensor::new(shape, values)
-}
-
-/// The library's gives a negative zero for zero.
-struct Tanh;
-
-impl SimdUnaryOp<f32> for Tanh {
-    #[inline(always)]
-    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
-        let ops = isa.f32();
-        ops.select(x, rten_vecmath::Tanh::apply(isa, x), ops.eq(x, ops.zero()))
-    }
 }
 
 macro_rules! functions {
@@ -86,15 +72,11 @@ functions! {
     ceil Unary::Ceil map_in_place(f32::ceil), "Rounds up.";
     floor Unary::Floor map_in_place(f32::floor), "Rounds down.";
     round Unary::Round map_in_place(f32::round_ties_even), "Rounds to the nearest integer, and halves to the even one.";
-    erf Unary::Erf map_in_place(libm::erff), "The error function.";
-    tanh Activation::Tanh map_vectors(Tanh), "The hyperbolic tangent.";
+    erf Unary::Erf map_vectors(cpu::Erf), "The error function.";
+    tanh Activation::Tanh map_vectors(cpu::Tanh), "The hyperbolic tangent.";
     sigmoid Activation::Sigmoid map_vectors(Sigmoid {}), "`1 / (1 + exp(-x))`.";
-    gelu Activation::GeluErf map_in_place(|x: f32| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))), "GELU in its exact form.";
-    gelu_tanh Activation::GeluTanh map_in_place(gelu_tanh), "GELU in its tanh approximation.";
-}
-
-fn gelu_tanh(x: f32) -> f32 {
-    0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + GELU_CUBIC * x * x * x)).tanh())
+    gelu Activation::GeluErf map_vectors(cpu::Gelu), "GELU in its exact form.";
+    gelu_tanh Activation::GeluTanh map_vectors(cpu::GeluTanh), "GELU in its tanh approximation.";
 }
 
 impl<'n, T: Float> Tensor<'n, T> {
@@ -192,8 +174,8 @@ fn lower_gelu(cx: &Lowering, x: Wire, form: sys::Activation) -> Result<Wire> {
     let step = if form == sys::Activation::GeluErf {
         cx.unary(sys::Unary::Erf, with(times, x, FRAC_1_SQRT_2)?)?
     } else {
-        let factor = with(plus, with(times, cx.binary(times, x, x)?, GELU_CUBIC)?, 1.0)?;
-        let inner = with(times, cx.binary(times, x, factor)?, FRAC_2_SQRT_PI * FRAC_1_SQRT_2)?;
+        let factor = with(plus, with(times, cx.binary(times, x, x)?, cpu::GeluTanh::CUBIC)?, 1.0)?;
+        let inner = with(times, cx.binary(times, x, factor)?, cpu::GeluTanh::SLOPE)?;
         cx.add(|net| net.add_activation(inner.id, sys::Activation::Tanh))?
     };
     cx.binary(times, with(times, x, 0.5)?, with(plus, step, 1.0)?)

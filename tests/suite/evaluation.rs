@@ -75,13 +75,34 @@ fn vectorized_functions_stay_within_four_units_of_the_last_place() {
     let values = Array1::from_iter((0..u32::MAX).step_by(40_009).map(f32::from_bits).chain(special));
     let net = Network::new();
     let x = net.input::<f32>("x", [values.len()]);
-    [("exp", x.exp()), ("tanh", x.tanh()), ("sigmoid", x.sigmoid())].iter().for_each(|&(name, y)| net.output(name, y));
+    for (name, y) in [("exp", x.exp()), ("tanh", x.tanh()), ("sigmoid", x.sigmoid()), ("erf", x.erf())] {
+        net.output(name, y);
+    }
     let mut outputs = net.finish().unwrap().eval(&tensors!(x = &values)).unwrap();
     let sigmoid: fn(f32) -> f32 = |x| 1.0 / (1.0 + (-x).exp());
-    for (name, exact) in [("sigmoid", sigmoid), ("exp", f32::exp), ("tanh", f32::tanh)] {
+    for (name, exact) in [("sigmoid", sigmoid), ("exp", f32::exp), ("tanh", f32::tanh), ("erf", libm::erff)] {
         for (&x, y) in values.iter().zip(outputs.take::<f32>(name).unwrap()) {
             let is_close = y.to_bits().abs_diff(exact(x).to_bits()) <= 4;
             assert!(if x.is_nan() { y.is_nan() } else { is_close }, "{name}({x}) is not {y}");
+        }
+    }
+}
+
+#[test]
+fn gelu_is_as_close_as_rounding_its_gate_allows() {
+    let values = Array1::from_iter(Array1::linspace(-12.0, 12.0, 100_003).into_iter().chain([-3e38f32, 3e38, 1e-30]));
+    let net = Network::new();
+    let x = net.input::<f32>("x", [values.len()]);
+    net.output("erf", x.gelu());
+    net.output("tanh", x.gelu_tanh());
+    let mut outputs = net.finish().unwrap().eval(&tensors!(x = &values)).unwrap();
+    let by_erf: fn(f64) -> f64 = |x| libm::erf(x / 2f64.sqrt());
+    let by_tanh = |x: f64| ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh();
+    for (name, gate) in [("erf", by_erf), ("tanh", by_tanh)] {
+        for (x, y) in values.mapv(f64::from).into_iter().zip(outputs.take::<f32>(name).unwrap()) {
+            // Far out, the result is all of `x` or none.
+            let allowed = if x.abs() > 1e3 { 0.0 } else { 2e-7 * x.abs() };
+            assert!((f64::from(y) - x * (1.0 + gate(x)) / 2.0).abs() <= allowed, "by {name}, gelu({x}) is not {y}");
         }
     }
 }
