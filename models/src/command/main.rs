@@ -21,7 +21,7 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 use trtsmith::TensorRt;
 
-// It replaces `malloc` too, on which TensorRT's builder spends a quarter of its time.
+// It replaces `malloc` too: TensorRT's builder allocates much, and gains from huge pages.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
