@@ -21,10 +21,6 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 use trtsmith::TensorRt;
 
-// It replaces `malloc` too: TensorRT's builder allocates much, and gains from huge pages.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Build TensorRT plans from safetensors checkpoints, and run them.
 #[derive(Parser)]
 #[command(name = "trtsmith", version)]
@@ -83,7 +79,8 @@ impl Library {
 }
 
 fn main() -> ExitCode {
-    // Holding on to freed memory would raise a build's peak by a sixth.
+    // Linking mimalloc replaces `malloc`, which speeds up TensorRT's builder. As Rust's global allocator too, it would
+    // crash under valgrind. Holding on to freed memory would raise a build's peak by a sixth.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let Arguments { command, library, verbose } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
