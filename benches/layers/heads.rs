@@ -105,7 +105,7 @@ fn dlrm(batch: usize) -> Workload {
         mlp(&TOP).apply(interact(dense), w().at("top")).sigmoid()
     }
     let tables = Tables::sized(&w(), vec![TABLE_ROWS; 26], 128, TableType::F16);
-    let weights: usize = BOTTOM.windows(2).chain(TOP.windows(2)).map(|widths| widths[0] * widths[1]).sum();
+    let weights: usize = BOTTOM.array_windows().chain(TOP.array_windows()).map(|[from, to]| from * to).sum();
     let workload = on(format!("dlrm_{batch}"), &[batch, 26], move |indices: Tensor<i32>| {
         predict(indices.network(), |dense| tables.interact(dense, indices, Placement::Bound, 32).features)
     });

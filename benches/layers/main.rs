@@ -114,7 +114,7 @@ fn time_lowering(trt: &TensorRt, graph: &Graph, options: BuildOptions) -> Durati
         sender.send(start.elapsed()).unwrap();
         ControlFlow::Break(())
     });
-    assert!(matches!(trt.build(graph, options), Err(trtsmith::Error::Cancelled)));
+    std::assert_matches!(trt.build(graph, options), Err(trtsmith::Error::Cancelled));
     reports.recv().unwrap()
 }
 

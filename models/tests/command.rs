@@ -87,7 +87,7 @@ fn a_plan_gives_what_the_cpu_does() {
     }
     let [gpu, cpu] =
         ["gpu", "cpu"].map(|name| NamedTensors::load(folder.path().join(name)).unwrap().take::<f32>("y").unwrap());
-    approx::assert_abs_diff_eq!(gpu, cpu, epsilon = 1e-5);
+    assert!(gpu.abs_diff_eq(&cpu, 1e-5), "{gpu} is not {cpu}");
 }
 
 #[test]

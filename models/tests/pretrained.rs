@@ -55,11 +55,8 @@ fn half_precision_keeps_the_answers(on_gpu: bool) {
     let [single, half] = [(Precision::F32, false), (Precision::F16, on_gpu)]
         .map(|(precision, on_gpu)| run(Model::Bert, &weights, precision, &sentences(), on_gpu));
     assert!(half.iter().all(|score| score.is_finite()) && half[[0, 0]] > half[[1, 0]]);
-    approx::assert_abs_diff_eq!(
-        half.slice_axis(Axis(0), (..2).into()),
-        single.slice_axis(Axis(0), (..2).into()),
-        epsilon = 0.05
-    );
+    let [half, single] = [&half, &single].map(|scores| scores.slice_axis(Axis(0), (..2).into()));
+    assert!(half.abs_diff_eq(&single, 0.05), "{half} is not {single}");
 }
 
 #[test]

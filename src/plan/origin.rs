@@ -81,7 +81,7 @@ impl Origin {
         };
         let target = self.target();
         let refusal = || Error::Gpu(format!("the plan was built for {target}, but the GPU is the {gpu}; {advice}"));
-        fits.then_some(()).ok_or_else(refusal)
+        fits.ok_or_else(refusal)
     }
 }
 

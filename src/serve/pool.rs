@@ -195,7 +195,7 @@ impl SessionPool {
     pub(super) fn admit(&self, given: Types) -> Result<Ticket> {
         let (profile, PoolOptions { sessions, queue, .. }) = (self.route(given)?, &self.0.options);
         let one_more = |admitted: usize| (admitted < queue.saturating_add(*sessions)).then_some(admitted + 1);
-        let admitted = self.0.lanes[&profile].admitted.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
+        let admitted = self.0.lanes[&profile].admitted.try_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
         admitted.map(|_| Ticket { pool: self.clone(), profile }).map_err(|_| Error::Busy)
     }
 }

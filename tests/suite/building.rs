@@ -77,7 +77,7 @@ fn progress_is_reported_and_can_cancel() {
     build(&mlp(), watching).unwrap();
     assert!(phases.lock().unwrap().len() > 2 && phases.lock().unwrap().iter().all(|&is_sane| is_sane));
     let cancelling = BuildOptions::from(batches(4)).on_progress(|_| ControlFlow::Break(()));
-    assert!(matches!(build(&mlp(), cancelling), Err(Error::Cancelled)));
+    std::assert_matches!(build(&mlp(), cancelling), Err(Error::Cancelled));
 }
 
 #[test]

@@ -106,10 +106,8 @@ fn interact(way: Way, [batch, tables, width]: [usize; 3], granularity: usize, dt
 
 /// Each layer rounds to f16 once in the kernel, and twice in the definition.
 fn linear_layers(way: Way, batch: usize, widths: &[usize], ends_in_relu: bool) {
-    let layer = |widths: &[usize]| {
-        [noise(&[widths[1], widths[0]], 2) * (3.0 / widths[0] as f32).sqrt(), noise(&[widths[1]], 3)]
-    };
-    let inputs = [noise(&[batch, widths[0]], 1)].into_iter().chain(widths.windows(2).flat_map(layer));
+    let layer = |&[from, to]: &[usize; 2]| [noise(&[to, from], 2) * (3.0 / from as f32).sqrt(), noise(&[to], 3)];
+    let inputs = [noise(&[batch, widths[0]], 1)].into_iter().chain(widths.array_windows().flat_map(layer));
     way.check(LinearLayers { ends_in_relu }, 3e-3, inputs.map(|input| HostTensor::from(input).cast(DType::F16)));
 }
 

@@ -329,12 +329,12 @@ fn calibration_matches_sorting(device: Device) {
     };
     assert_eq!(range(Method::Max, &batches), 40.0);
     let percentile = range(Method::Percentile(99.0), &batches);
-    approx::assert_abs_diff_eq!(percentile, magnitudes[magnitudes.len() * 99 / 100], epsilon = 64.0 / 8192.0);
+    assert!((percentile - magnitudes[magnitudes.len() * 99 / 100]).abs() <= 64.0 / 8192.0, "{percentile}");
     let entropy = range(Method::Entropy, &batches);
     assert!(percentile < entropy && entropy < 10.0, "{entropy}");
     // Where count * (range / 128)² / 12 + (40 - range)² is least.
     let least = 40.0 / (1.0 + magnitudes.len() as f32 / (12.0 * 128.0 * 128.0));
-    approx::assert_abs_diff_eq!(range(Method::Mse, &batches), least, epsilon = 0.1);
+    assert!((range(Method::Mse, &batches) - least).abs() <= 0.1, "the error is least at {least}");
     batches.reverse();
     assert_eq!(range(Method::Entropy, &batches), entropy);
 }

@@ -93,8 +93,8 @@ fn the_queue_is_bounded_and_a_dropped_or_leaked_future_harms_nothing() {
         drop(pool.submit(case(1, 1).0).unwrap());
         std::mem::forget(pool.submit(case(2, 2).0).unwrap());
         let kept = pool.submit(case(3, 3).0).unwrap();
-        assert!(matches!(pool.submit(case(1, 0).0), Err(Error::Busy)));
-        assert!(matches!(pool.run(&case(1, 0).0), Err(Error::Busy)));
+        std::assert_matches!(pool.submit(case(1, 0).0), Err(Error::Busy));
+        std::assert_matches!(pool.run(&case(1, 0).0), Err(Error::Busy));
         kept
     });
     assert_eq!(on_tokio(kept).unwrap(), case(3, 3).1);

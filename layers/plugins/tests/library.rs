@@ -16,9 +16,11 @@ fn output_of(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// Cargo puts it beside the test.
+/// Cargo tells a test nothing of where its package's shared library is, so this asks for a build of it.
 fn library() -> PathBuf {
-    env::current_exe().unwrap().with_file_name("libtrtsmith_plugins.so")
+    let build = ["build", "--workspace", "--lib", "--message-format=json"];
+    let report = output_of(Command::new(env!("CARGO")).args(build));
+    report.split('"').find(|text| text.ends_with("/libtrtsmith_plugins.so")).unwrap().into()
 }
 
 /// Compiles a program with the headers of a major version.

@@ -79,10 +79,10 @@ impl Mlp {
                 features,
                 format!("the input's {features} features must be at least the first layer's {first}"),
             );
-            let layers = Vec::from_iter(self.widths.windows(2).enumerate().map(|(index, widths)| {
+            let layers = Vec::from_iter(self.widths.array_windows().enumerate().map(|(index, &[from, to])| {
                 let (w, padding) = (weights.at(2 * index), if index == 0 { features - first } else { 0.into() });
-                let weight = net.weight::<T>(w.at("weight"), (widths[1], widths[0])).pad(1, 0, padding, 0);
-                [weight, net.weight(w.at("bias"), [widths[1]])]
+                let weight = net.weight::<T>(w.at("weight"), (to, from)).pad(1, 0, padding, 0);
+                [weight, net.weight(w.at("bias"), [to])]
             }));
             // A quantizing policy does not reach into a plugin.
             let has_kernel = T::DTYPE == DType::F16 && !self.interleaved && !net.is_quantizing();

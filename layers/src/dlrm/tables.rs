@@ -124,7 +124,6 @@ impl Tables {
                     .fold(largest, |largest, x| if x.is_nan() { f32::INFINITY } else { largest.max(x.abs()) });
                 largest
                     .is_finite()
-                    .then_some(())
                     .ok_or_else(|| Error::Tensor(format!("`{}` is not finite, so it has no int8 scale", source.key())))
             })?;
             let scale = if largest > 0.0 { largest / 127.5 } else { 1.0 };
