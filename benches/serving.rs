@@ -22,6 +22,15 @@ fn trt() -> TensorRt {
     TensorRt::load().unwrap()
 }
 
+/// From the plan cache that `TRTSMITH_PLANS` names, if any.
+fn engine(graph: &Graph, options: impl Into<BuildOptions>) -> Engine {
+    let plan = match std::env::var_os("TRTSMITH_PLANS") {
+        Some(folder) => PlanCache::open(folder).unwrap().build(&trt(), graph, options),
+        None => trt().build(graph, options),
+    };
+    trt().engine(&plan.unwrap()).unwrap()
+}
+
 fn eager() -> SessionOptions {
     SessionOptions::new().specialize_eagerly()
 }
@@ -36,7 +45,7 @@ fn small_engine(layers: usize) -> Engine {
     let (net, w, batch) = (Network::new(), Weights::random(0), Dim::named("batch"));
     let x = net.input::<f32>("x", (batch, 64)).cast::<f16>();
     net.output("y", (0..layers).fold(x, |x, layer| x.fully_connected(w.at(layer), 64).relu()).cast::<f32>());
-    trt().engine(&trt().build(&net.finish().unwrap(), Profile::new().dim(batch, 1..=64, 8)).unwrap()).unwrap()
+    engine(&net.finish().unwrap(), Profile::new().dim(batch, 1..=64, 8))
 }
 
 fn in_bursts(calls: u64, burst: impl FnMut(u64) -> Duration) -> Duration {
@@ -169,8 +178,8 @@ fn stream(criterion: &mut Criterion) {
         let pool = LazyCell::new(|| {
             let net = Network::new();
             record(bbhnet, &net, Weights::random(0), &resnet);
-            let plan = trt().build(&net.finish().unwrap(), Profile::new().fixed(Dim::named("batch"), WINDOWS)).unwrap();
-            let pool = trt().engine(&plan).unwrap().pool(PoolOptions::new().session(eager())).unwrap();
+            let engine = engine(&net.finish().unwrap(), Profile::new().fixed(Dim::named("batch"), WINDOWS));
+            let pool = engine.pool(PoolOptions::new().session(eager())).unwrap();
             shared_out(8, &mut [(); 4], |()| drop(pool.sequence().unwrap().run(&inputs).unwrap()));
             pool
         });
@@ -222,8 +231,8 @@ fn rebuilding(criterion: &mut Criterion) {
     group.finish();
 
     let refittable = LazyCell::new(|| {
-        let plan = trt().build(&recorded.graph, BuildOptions::from(recorded.profile.clone()).refittable(true)).unwrap();
-        (trt().engine(&plan).unwrap(), Model::Resnet18.record(&Weights::random(1), Precision::F16).unwrap().graph)
+        let engine = engine(&recorded.graph, BuildOptions::from(recorded.profile.clone()).refittable(true));
+        (engine, Model::Resnet18.record(&Weights::random(1), Precision::F16).unwrap().graph)
     });
     criterion.benchmark_group("refit").sampling_mode(SamplingMode::Flat).bench_function("resnet18", |bencher| {
         let (engine, other) = &*refittable;
