@@ -18,8 +18,13 @@ fn output_of(command: &mut Command) -> String {
 
 /// Cargo tells a test nothing of where its package's shared library is, so this asks for a build of it.
 fn library() -> PathBuf {
-    let build = ["build", "--workspace", "--lib", "--message-format=json"];
-    let report = output_of(Command::new(env!("CARGO")).args(build));
+    let mut cargo = Command::new(env!("CARGO"));
+    // Build scripts watch the variables that describe this package, and would run again.
+    for (name, _) in env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+    {
+        cargo.env_remove(name);
+    }
+    let report = output_of(cargo.args(["build", "--workspace", "--lib", "--message-format=json"]));
     report.split('"').find(|text| text.ends_with("/libtrtsmith_plugins.so")).unwrap().into()
 }
 
