@@ -1,20 +1,36 @@
-//! Conversions between slices of f16 and f32. Those of `half` make a call for every eight values, which triples the time.
+//! Conversions between slices of f16 and f32. Those of `half` and `rten` make a call for every eight values.
 
-use std::ptr;
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
 
 use half::f16;
-use rten_simd::SimdOp;
-use rten_vecmath::{F16ToF32, F32ToF16};
+use half::slice::HalfFloatSliceExt;
 
-pub(crate) fn widen_f16(from: &[f16], to: &mut [f32]) {
-    // SAFETY: both f16 types are a transparent `u16`, and the conversion writes only initialised values.
-    unsafe { F16ToF32::new(&*(ptr::from_ref(from) as *const [_]), &mut *(ptr::from_mut(to) as *mut [_])) }.dispatch();
+macro_rules! conversion {
+    ($name:ident, $from:ty => $to:ty, $instruction:expr, $library:expr) => {
+        pub(crate) fn $name(from: &[$from], to: &mut [$to]) {
+            #[cfg(target_arch = "x86_64")]
+            if is_x86_feature_detected!("f16c") {
+                #[target_feature(enable = "f16c")]
+                fn eights(from: &[[$from; 8]], to: &mut [[$to; 8]]) {
+                    for (from, to) in from.iter().zip(to) {
+                        *to = bytemuck::cast($instruction(bytemuck::cast(*from)));
+                    }
+                }
+                let ((from, from_rest), (to, to_rest)) = (from.as_chunks(), to.as_chunks_mut());
+                // SAFETY: the processor has the feature.
+                unsafe { eights(from, to) };
+                return $library(from_rest, to_rest);
+            }
+            $library(from, to)
+        }
+    };
 }
 
-pub(crate) fn round_to_f16(from: &[f32], to: &mut [f16]) {
-    // SAFETY: as above.
-    F32ToF16::new(from, unsafe { &mut *(ptr::from_mut(to) as *mut [_]) }).dispatch();
-}
+conversion!(widen_f16, f16 => f32, _mm256_cvtph_ps, <[f16]>::convert_to_f32_slice);
+conversion!(round_to_f16, f32 => f16, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, |from, to| {
+    <[f16]>::convert_from_f32_slice(to, from)
+});
 
 #[cfg(test)]
 mod tests {

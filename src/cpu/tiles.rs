@@ -59,14 +59,12 @@ impl<'g> Chain<'g> {
 
     fn admit(&mut self, node: &'g Node, made: &mut HashSet<ValueId>, evaluator: &Evaluator) -> Option<()> {
         let sizes = |id: ValueId| evaluator.sizes(&evaluator.graph.values[id].ty.shape).ok();
-        let ([output], [], false) = (&node.outputs[..], &node.blocks[..], node.primitive.finds_size()) else {
-            return None;
-        };
+        let ([output], false) = (&node.outputs[..], node.primitive.finds_size()) else { return None };
         let (shape, operands) = (sizes(*output)?, node.inputs.iter().map(|&id| sizes(id)).collect::<Option<Vec<_>>>()?);
         let volumes = operands.iter().chain([&shape]).map(|shape| volume(shape));
         let largest = volumes.clone().max().filter(|_| volumes.min() > Some(0))?;
         if largest < SMALLEST_TILED && !node.inputs.iter().any(|id| made.contains(id)) {
-            return (!made.is_empty()).then(|| self.preparations.push(node));
+            return (!made.is_empty() && node.blocks.is_empty()).then(|| self.preparations.push(node));
         }
 
         let (rank, largest) = (operands.iter().map(Vec::len).max()?, largest.max(self.largest));
@@ -84,9 +82,9 @@ impl<'g> Chain<'g> {
 
     /// Whether tiles save more than copying into and out of them costs.
     pub fn pays(&self, evaluator: &Evaluator) -> bool {
-        let converts = |node: &Node| evaluator.graph.values[node.inputs[0]].ty.dtype.is_half();
-        let computing = self.members.iter().filter(|member| !member.node.primitive.only_copies());
-        computing.enumerate().any(|(earlier, member)| earlier >= MOST_IN_PLACE || converts(member.node))
+        let reads_halves = |member: &Member| evaluator.graph.values[member.node.inputs[0]].ty.dtype.is_half();
+        let computing = self.members.iter().filter(|member| !member.node.primitive.only_copies()).count();
+        computing > if self.members.iter().any(reads_halves) { 0 } else { MOST_IN_PLACE }
     }
 
     pub fn run(&self, evaluator: &mut Evaluator<'g>) -> Result<()> {

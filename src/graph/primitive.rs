@@ -138,6 +138,11 @@ pub(crate) trait Shortcut: std::hash::Hash + Send + Sync + 'static {
 
     fn name(&self) -> &'static str;
 
+    /// As [`Primitive::separable_axes`]. Give any only if `eval` never returns `None`.
+    fn separable_axes(&self, _operands: &[Vec<usize>]) -> usize {
+        0
+    }
+
     fn eval(&self, _step: &mut Step) -> Result<Option<HostTensor>> {
         Ok(None)
     }
@@ -160,6 +165,10 @@ impl<S: Shortcut> Primitive for Defined<S> {
 
     fn skips_blocks(&self) -> bool {
         S::FOLDS
+    }
+
+    fn separable_axes(&self, operands: &[Vec<usize>], _: &[usize]) -> usize {
+        self.shortcut.separable_axes(operands)
     }
 
     fn infer(&self, _: &Network, _: &[TensorType]) -> Rule {

@@ -1,5 +1,6 @@
 //! Functions of two elements, with broadcasting.
 
+use std::hint::select_unpredictable;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
 
 use sys::ElementWise;
@@ -155,13 +156,14 @@ pub(super) trait Arithmetic: Element {
     fn is_nan(self) -> bool {
         self.partial_cmp(&self).is_none()
     }
+    // An `if` would compile to a masked store, which is very slow on AMD's processors.
     #[inline]
     fn larger(self, other: Self) -> Self {
-        if self > other || self.is_nan() { self } else { other }
+        select_unpredictable((self > other) | self.is_nan(), self, other)
     }
     #[inline]
     fn smaller(self, other: Self) -> Self {
-        if self < other || self.is_nan() { self } else { other }
+        select_unpredictable((self < other) | self.is_nan(), self, other)
     }
 }
 

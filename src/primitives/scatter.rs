@@ -126,6 +126,10 @@ impl Shortcut for ScatterReduce {
         "passes"
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>]) -> usize {
+        (0..self.0).take_while(|&axis| operands[0][axis] == operands[1][axis]).count()
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Option<HostTensor>> {
         use super::binary::Arithmetic;
         fn combine<T: Arithmetic>(how: Combine) -> fn(T, T) -> T {

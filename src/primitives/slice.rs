@@ -285,6 +285,20 @@ impl Primitive for Slice {
         Ok(vec![inputs[0].with_shape(&self.size)])
     }
 
+    fn separable_axes(&self, operands: &[Vec<usize>], output: &[usize]) -> usize {
+        // A tile knows no symbol's value.
+        let Some(start) = self.start.fixed() else { return 0 };
+        let is_whole = |&axis: &usize| match self.step[axis] {
+            0 => operands[0][axis] == 1,
+            step => (start[axis], step, operands[0][axis]) == (0, 1, output[axis]),
+        };
+        (0..output.len()).take_while(is_whole).count()
+    }
+
+    fn only_copies(&self) -> bool {
+        true
+    }
+
     fn eval(&self, step: &mut Step) -> Result<Vec<HostTensor>> {
         let ([x], shape) = (step.take(), step.output_shape(0)?);
         let (mut strides, mut offset) = (cpu::strides(x.shape()), 0);

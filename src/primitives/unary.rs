@@ -217,7 +217,7 @@ impl Primitive for Exact {
             (Exact::Abs, false) => map_in_place(x, i64::wrapping_abs),
             (Exact::Neg, true) => map_in_place(x, f32::neg),
             (Exact::Neg, false) => map_in_place(x, i64::wrapping_neg),
-            (Exact::Relu, true) => map_in_place(x, |x: f32| if x < 0.0 { 0.0 } else { x }),
+            (Exact::Relu, true) => map_in_place(x, |x: f32| x.clamp(0.0, f32::INFINITY)),
             (Exact::Relu, false) => map_in_place(x, |x: i64| x.max(0)),
             (Exact::Not, _) => x.map(|x: i64| x == 0),
             (Exact::IsNan, _) => x.map(f32::is_nan),

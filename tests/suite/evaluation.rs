@@ -19,6 +19,13 @@ fn assorted<T: Float>(rows: usize, width: usize) -> Graph {
     net.output("top_k", x.abs().top_k(-1, 3).0);
     net.output("resized", x.resize(Resize::to([width / 2]).filter(Filter::Linear)));
     net.output("quantized", x.quantize(Scale::per_axis(1, Vec::from_iter((1..=rows).map(|row| row as f32 / 99.0)))));
+    let places = (x.narrow(2, 1, 5).abs() * 3).cast::<i32>();
+    net.output("scattered", x.scatter_reduce(2, places, x.narrow(2, 2, 5) + 1, Combine::Add));
+    let places = places.narrow(1, 0, 2);
+    net.output("fewer_rows", (x + 1).scatter_reduce(2, places, places.cast(), Combine::Max));
+    net.output("sliced", (x * 2).slice_by(2, 1.., 2).abs() - (x + 1).slice_by(1, .., -1).narrow(2, 0, 1));
+    let grid = x.narrow(2, 0, 8).reshape((n(), rows, 4, 2));
+    net.output("sampled", x.unsqueeze(1).expand((n(), 3, rows, width)).grid_sample(grid, GridSample::linear()));
     // Broadcasting moves the rows of these sums to another axis.
     net.output("outer", x.sum(-1).unsqueeze(1) * x.max_keepdim(-1));
     net.finish().unwrap()
