@@ -106,9 +106,7 @@ fn call(criterion: &mut Criterion) {
     for layers in [1, 8] {
         let plain = LazyCell::new(|| {
             let mut rig = Rig::new(layers, 0);
-            if layers == 1 {
-                rig.get_mut().print_overhead();
-            }
+            rig.get_mut().print_overhead();
             rig
         });
         let replaying = LazyCell::new(|| Rig::new(layers, 1));

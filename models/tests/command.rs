@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use tempfile::TempDir;
@@ -259,22 +259,27 @@ fn a_build_that_is_killed_at_any_moment_leaves_the_cache_usable() {
         let mut build = command(folder.path(), &format!("build espcn -w w.safetensors --cache c {line}"));
         build.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
     };
+    // Eight run at once in each round, because TensorRT 8.6 takes many seconds to start.
+    let round = |output: &str, first_batch: u32| {
+        Vec::from_iter(
+            (first_batch..first_batch + 8).map(|batch| build(&format!("--dim batch={batch} -o {output}{batch}"))),
+        )
+    };
+    let finish = |builds: &mut [Child]| builds.iter_mut().for_each(|build| assert!(build.wait().unwrap().success()));
     let start = Instant::now();
-    assert!(build("-o m.plan").wait().unwrap().success());
+    finish(&mut round("timed", 11));
     let whole = start.elapsed();
-    for eighths in 1..=8 {
-        let line = |output| format!("--dim batch={eighths} -o {output}");
-        let mut killed = build(&line("m.plan"));
-        std::thread::sleep(whole * eighths / 8);
+    for mut killed in round("killed", 1) {
+        std::thread::sleep(whole / 8);
         killed.kill().and_then(|()| killed.wait()).unwrap();
-        for mut next in [build(&line("a.plan")), build(&line("b.plan"))] {
-            assert!(next.wait().unwrap().success());
-        }
-        let [a, b] = ["a.plan", "b.plan"].map(|name| Plan::load(folder.path().join(name)).unwrap());
-        assert!(a.bytes() == b.bytes() && a.info().unwrap().to_string().contains(&format!("batch={eighths} ")));
+    }
+    [round("a", 1), round("b", 1)].iter_mut().for_each(|builds| finish(builds));
+    for batch in 1..=8 {
+        let [a, b] = ["a", "b"].map(|name| Plan::load(folder.path().join(format!("{name}{batch}"))).unwrap());
+        assert!(a.bytes() == b.bytes() && a.info().unwrap().to_string().contains(&format!("batch={batch} ")));
     }
     let names = folder.path().join("c").read_dir().unwrap().map(|file| file.unwrap().file_name());
-    assert_eq!(names.filter(|name| name != ".locks").count(), 9);
+    assert_eq!(names.filter(|name| name != ".locks").count(), 16);
 }
 
 #[test]
