@@ -99,10 +99,10 @@ fn lookup(name: &str, [batch, count, width]: [usize; 3], stored_as: TableType) -
 }
 
 fn dlrm(batch: usize) -> Workload {
-    fn predict<'n>(net: &'n Network, interact: impl Fn(Tensor<'n, f16>) -> Tensor<'n, f16>) -> Tensor<'n, f16> {
+    fn predict<'n>(net: &'n Network, interact: impl Fn(Tensor<'n, f16>) -> Tensor<'n, f16>) -> Tensor<'n, f32> {
         let mlp = |widths: &[usize]| Mlp { widths: widths.to_vec(), interleaved: false };
         let dense = mlp(&BOTTOM).apply_with_relu(net.input("numerical", batched(&BOTTOM[..1])), w().at("bottom"));
-        mlp(&TOP).apply(interact(dense), w().at("top")).sigmoid()
+        mlp(&TOP).apply_with_sigmoid(interact(dense), w().at("top")).1
     }
     let tables = Tables::sized(&w(), vec![TABLE_ROWS; 26], 128, TableType::F16);
     let weights: usize = BOTTOM.array_windows().chain(TOP.array_windows()).map(|[from, to]| from * to).sum();

@@ -21,6 +21,7 @@ pub fn plugins() -> Vec<Creator> {
         Creator::of::<fused::Whiten>(),
         Creator::of::<fused::LookupInteraction>(),
         Creator::of::<fused::LinearLayers>(),
+        Creator::of::<fused::LogisticLayers>(),
         Creator::of::<fused::Suppression>(),
     ]
 }

@@ -159,7 +159,7 @@ impl Model {
                 let numerical = net.input::<f32>("numerical_input", (batch, dlrm.bottom.widths[0]));
                 let prediction =
                     dlrm.predict(numerical.cast::<T>(), net.input("index_input", (batch, dlrm.tables.count())), w);
-                net.output("sigmoid_output", prediction.logit.cast::<f32>().sigmoid());
+                net.output("sigmoid_output", prediction.probability);
                 net.output("index_out_of_range", prediction.out_of_range);
                 Profile::new().dim(batch, 1..=16384, 2048)
             }

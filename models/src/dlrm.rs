@@ -25,6 +25,8 @@ pub struct Prediction<'n, T> {
     pub interaction: Tensor<'n, T>,
     /// `[batch, 1]`, before the sigmoid.
     pub logit: Tensor<'n, T>,
+    /// The logit's sigmoid.
+    pub probability: Tensor<'n, f32>,
     /// `[batch, tables]`: which indices were outside their tables, and so read zeros.
     pub out_of_range: Tensor<'n, bool>,
 }
@@ -62,6 +64,7 @@ impl Dlrm {
         let dense = self.bottom.apply_with_relu(numerical, w.at("bot_l"));
         let Interaction { features, out_of_range } =
             self.tables.interact(dense, indices, self.placement, self.granularity);
-        Prediction { interaction: features, logit: self.top.apply(features, w.at("top_l")), out_of_range }
+        let (logit, probability) = self.top.apply_with_sigmoid(features, w.at("top_l"));
+        Prediction { interaction: features, logit, probability, out_of_range }
     }
 }

@@ -4,7 +4,7 @@ use trtsmith::ndarray::{Array2, ArrayD, s};
 use trtsmith::plugin::{KernelCheck, Plugin};
 use trtsmith::{DType, HostTensor};
 use trtsmith_layers::detection::{BoxFormat, CandidateLimit, Nms};
-use trtsmith_layers::fused::{LinearLayers, LookupInteraction, Suppression, Whiten};
+use trtsmith_layers::fused::{LinearLayers, LogisticLayers, LookupInteraction, Suppression, Whiten};
 
 use crate::harness::noise;
 
@@ -105,10 +105,10 @@ fn interact(way: Way, [batch, tables, width]: [usize; 3], granularity: usize, dt
 }
 
 /// Each layer rounds to f16 once in the kernel, and twice in the definition.
-fn linear_layers(way: Way, batch: usize, widths: &[usize], ends_in_relu: bool) {
+fn linear_layers(way: Way, batch: usize, widths: &[usize], plugin: impl Plugin) {
     let layer = |&[from, to]: &[usize; 2]| [noise(&[to, from], 2) * (3.0 / from as f32).sqrt(), noise(&[to], 3)];
     let inputs = [noise(&[batch, widths[0]], 1)].into_iter().chain(widths.array_windows().flat_map(layer));
-    way.check(LinearLayers { ends_in_relu }, 3e-3, inputs.map(|input| HostTensor::from(input).cast(DType::F16)));
+    way.check(plugin, 3e-3, inputs.map(|input| HostTensor::from(input).cast(DType::F16)));
 }
 
 /// Boxes that overlap often, and scores with `levels` values either side of 0, so that few levels give many ties.
@@ -198,21 +198,24 @@ kernel_tests! {
 
     #[compiled_for(75, 120)]
     fn linear_layers_at_small_batches(way) {
-        linear_layers(way, 37, &[13, 75, 328, 1], false);
-        linear_layers(way, 1, &[1, 8], true);
-        linear_layers(way, 0, &[1, 8], true);
+        linear_layers(way, 37, &[13, 75, 328, 1], LinearLayers { ends_in_relu: false });
+        linear_layers(way, 1, &[1, 8], LinearLayers { ends_in_relu: true });
+        linear_layers(way, 0, &[1, 8], LinearLayers { ends_in_relu: true });
+        linear_layers(way, 37, &[13, 75, 1], LogisticLayers);
+        linear_layers(way, 3, &[9, 43], LogisticLayers);
     }
 
     #[compiled_for(80)]
     fn linear_layers_in_each_tiling(way) {
         for batch in [100, 256, 500, 1000] {
-            linear_layers(way, batch, &[200, 1024], true);
+            linear_layers(way, batch, &[200, 1024], LinearLayers { ends_in_relu: true });
         }
     }
 
     #[compiled_for(90)]
     fn linear_layers_at_large_batches(way) {
-        linear_layers(way, 9001, &[328, 512, 75, 264, 1], false);
+        linear_layers(way, 9001, &[328, 512, 75, 264, 1], LinearLayers { ends_in_relu: false });
+        linear_layers(way, 9001, &[64, 72], LogisticLayers);
     }
 
     #[compiled_for(75, 120)]

@@ -24,7 +24,7 @@ pub fn dlrm(case: &Case) -> Result<()> {
             net.output("interaction", prediction.interaction);
             net.output("interleaved", interleave(prediction.interaction));
             net.output("logit", prediction.logit);
-            net.output("sigmoid_output", prediction.logit.sigmoid());
+            net.output("sigmoid_output", prediction.probability);
             inputs =
                 dlrm.tables.inputs()?.iter().fold(inputs, |inputs, (name, tensor)| inputs.with(name, tensor.clone()));
             let own: Outputs = expected

@@ -5,10 +5,11 @@ mod tables;
 pub use tables::{Interaction, Lookup, Placement, TableType, Tables};
 pub(crate) use tables::{gather_rows, offsets};
 use trtsmith::ndarray::Array1;
-use trtsmith::{Conv, DType, Float, Tensor, Weights};
+use trtsmith::plugin::Plugin;
+use trtsmith::{Conv, DType, Float, Tensor, Tensors, Weights};
 
 use crate::fixed;
-use crate::fused::LinearLayers;
+use crate::fused::{LinearLayers, LogisticLayers};
 
 /// The dense features, then the dot product of each pair of vectors, then zeros up to a multiple of `granularity`.
 ///
@@ -60,17 +61,34 @@ impl Mlp {
     /// `[batch, features]` to the last layer's output. Features beyond the checkpoint's are padding, and get zero weights.
     #[track_caller]
     pub fn apply<'n, T: Float>(&self, x: Tensor<'n, T>, weights: Weights) -> Tensor<'n, T> {
-        self.record(x, weights, false)
+        self.record(x, weights, LinearLayers { ends_in_relu: false }, |y| y)
     }
 
     /// As [`apply`](Mlp::apply), with a ReLU after the last layer too, which a fused plan does in the same kernel.
     #[track_caller]
     pub fn apply_with_relu<'n, T: Float>(&self, x: Tensor<'n, T>, weights: Weights) -> Tensor<'n, T> {
-        self.record(x, weights, true)
+        self.record(x, weights, LinearLayers { ends_in_relu: true }, |y| y.relu())
     }
 
+    /// [`apply`](Mlp::apply)'s result and its sigmoid, which a fused plan computes in the same kernel.
     #[track_caller]
-    fn record<'n, T: Float>(&self, x: Tensor<'n, T>, weights: Weights, ends_in_relu: bool) -> Tensor<'n, T> {
+    pub fn apply_with_sigmoid<'n, T: Float>(
+        &self,
+        x: Tensor<'n, T>,
+        weights: Weights,
+    ) -> (Tensor<'n, T>, Tensor<'n, f32>) {
+        self.record(x, weights, LogisticLayers, |y| (y, y.cast::<f32>().sigmoid()))
+    }
+
+    /// `plugin` does the layers and then what `finish` does.
+    #[track_caller]
+    fn record<'n, T: Float, R: Tensors<'n>>(
+        &self,
+        x: Tensor<'n, T>,
+        weights: Weights,
+        plugin: impl Plugin,
+        finish: impl FnOnce(Tensor<'n, T>) -> R,
+    ) -> R {
         let net = x.network();
         net.layer("mlp", &[&x], || {
             let ([batch, features], first) = (x.dims(), *self.widths.first().ok_or("there are no widths")?);
@@ -88,16 +106,16 @@ impl Mlp {
             let has_kernel = T::DTYPE == DType::F16 && !self.interleaved && !net.is_quantizing();
             if has_kernel && !layers.is_empty() && !self.widths.contains(&0) {
                 let inputs = Vec::from_iter([x].iter().chain(layers.as_flattened()).map(|&input| input.into()));
-                return Ok(net.plugin(LinearLayers { ends_in_relu }, &inputs));
+                return Ok(net.plugin(plugin, &inputs));
             }
             if !self.interleaved {
-                return Ok(chain(x, &layers, ends_in_relu, |x, weight, bias| x.linear(weight, Some(bias))));
+                return Ok(finish(chain(x, &layers, |x, weight, bias| x.linear(weight, Some(bias)))));
             }
             let convolve = |x: Tensor<'n, T>, weight: Tensor<'n, T>, bias| {
                 x.conv_with(weight.unsqueeze([2, 3]), Some(bias), Conv::new())
             };
-            let y = chain(interleave(x), &layers, ends_in_relu, convolve);
-            Ok(y.squeeze(3).transpose(1, 2).flatten(0, 1).narrow(0, 0, batch))
+            let y = chain(interleave(x), &layers, convolve);
+            Ok(finish(y.squeeze(3).transpose(1, 2).flatten(0, 1).narrow(0, 0, batch)))
         })
     }
 }
@@ -106,12 +124,10 @@ impl Mlp {
 pub(crate) fn chain<'n, T: Float>(
     x: Tensor<'n, T>,
     layers: &[[Tensor<'n, T>; 2]],
-    ends_in_relu: bool,
     layer: impl Fn(Tensor<'n, T>, Tensor<'n, T>, Tensor<'n, T>) -> Tensor<'n, T>,
 ) -> Tensor<'n, T> {
     let next = |x: Tensor<'n, T>, (index, &[weight, bias]): (usize, &[_; 2])| {
         layer(if index == 0 { x } else { x.relu() }, weight, bias)
     };
-    let y = layers.iter().enumerate().fold(x, next);
-    if ends_in_relu { y.relu() } else { y }
+    layers.iter().enumerate().fold(x, next)
 }

@@ -9,7 +9,7 @@ constexpr int BLOCKS_ACROSS = ceil_div(OUTPUTS, 32 * ACROSS * WARPS_ACROSS),
               AT_ONCE = STEPS < IN_FLIGHT ? STEPS : IN_FLIGHT;
 
 extern "C" __global__ void __launch_bounds__(32 * TILES * SPLIT)
-    linear(const f16* x, const f16* weights, const f16* bias, f16* y, u32 batch) {
+    linear(const f16* x, const f16* weights, const f16* bias, f16* y, f32* sigmoids, u32 batch) {
     // Once the first layer has waited, every layer's weights are ready, and the later ones read theirs while they wait.
     if (IS_FIRST) wait_for_earlier_kernels();
     let_next_kernel_start();
@@ -77,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(32 * TILES * SPLIT)
 #else
         UNROLL for (int at = 0; at < 8; at++) eight[at] = own(piece, at);
 #endif
-        finish_eight(eight, offsets[piece % ACROSS], y + (u64)sample * OUTPUTS,
+        finish_eight(eight, offsets[piece % ACROSS], y, sigmoids, sample,
                      first_output + piece % ACROSS * 32 + lane % 4 * 8);
     }
 }

@@ -67,7 +67,7 @@ INLINE void start_product(f32 (&sums)[128], u64 samples, u64 weights, u32 adds) 
 }
 
 extern "C" __global__ void __launch_bounds__(384, 1)
-    linear(const f16* x, const f16* weights, const f16* bias, f16* y, u32 batch) {
+    linear(const f16* x, const f16* weights, const f16* bias, f16* y, f32* sigmoids, u32 batch) {
     extern __shared__ u8 memory[];
     __shared__ Barrier filled[STAGES], emptied[STAGES];
     const u32 ring = (u32)__cvta_generic_to_shared(memory) + 1023 & ~1023;
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(384, 1)
                 f32 eight[8];
                 UNROLL for (int at = 0; at < 8; at++) eight[at] = sums[16 * across + at / 2 * 4 + 2 * half + at % 2];
                 const u32 sample = first_sample + 8 * half;
-                if (sample < batch) finish_eight(eight, offsets, y + (u64)sample * OUTPUTS, first_output + 32 * across);
+                if (sample < batch) finish_eight(eight, offsets, y, sigmoids, sample, first_output + 32 * across);
             }
         }
     }

@@ -18,12 +18,17 @@ pub struct LinearLayers {
     pub ends_in_relu: bool,
 }
 
+/// [`LinearLayers`] with no last ReLU, and a second output: the sigmoid of the first, in f32.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogisticLayers;
+
 #[derive(Clone, Copy)]
 struct Layer {
     batch: usize,
     inputs: usize,
     outputs: usize,
     relu: bool,
+    sigmoid: bool,
     is_first: bool,
 }
 
@@ -54,7 +59,13 @@ impl Layer {
         if launch.card.compute_capability != HOPPER || self.inputs.min(self.outputs) < 64 || 4 * tiles <= room {
             return self.direct_kernel(launch);
         }
-        let defines = defines![INPUTS = self.inputs, OUTPUTS = self.outputs, RELU = self.relu, STAGES = STAGES];
+        let defines = defines![
+            INPUTS = self.inputs,
+            OUTPUTS = self.outputs,
+            RELU = self.relu,
+            SIGMOID = self.sigmoid,
+            STAGES = STAGES
+        ];
         let kernel = launch.kernel(source!("tensor_cores.cu", "linear.cu", "linear_hopper.cu"), "linear", defines)?;
         // The ring is aligned to 1,024 bytes.
         let ring_bytes = STAGES * (128 + 256) * 128 + 1024;
@@ -75,6 +86,7 @@ impl Layer {
             INPUTS = self.inputs,
             OUTPUTS = self.outputs,
             RELU = self.relu,
+            SIGMOID = self.sigmoid,
             IS_FIRST = self.is_first,
             DOWN = tiling.down,
             ACROSS = tiling.across,
@@ -104,12 +116,12 @@ impl Plugin for LinearLayers {
             return Err("it takes the samples and then each layer's weight and bias, all in f16".into());
         }
         let inputs = Vec::from_iter(inputs.iter().map(|input| input.cast::<f16>()));
-        let y = chain(inputs[0], inputs[1..].as_chunks().0, self.ends_in_relu, |x, weight, bias| {
+        let y = chain(inputs[0], inputs[1..].as_chunks().0, |x, weight, bias| {
             let ([_, features], [outputs, _]) = (x.dims(), weight.dims());
             x.network().assert_at_most(1, features, "each layer must have an input");
             x.linear(weight, Some(bias.assert_shape([outputs])))
         });
-        Ok(vec![y.into()])
+        Ok(vec![if self.ends_in_relu { y.relu() } else { y }.into()])
     }
 
     fn is_faster(&self, inputs: &[Buffer], card: Card) -> bool {
@@ -128,12 +140,39 @@ impl Plugin for LinearLayers {
             let hidden = launch.workspace + (index % 2 * hidden_bytes(launch.inputs)) as u64;
             let y = if is_last { launch.outputs[0].address } else { hidden };
             let (inputs, outputs, relu) = (weight.shape[1], weight.shape[0], !is_last || self.ends_in_relu);
-            let kernel = Layer { batch, inputs, outputs, relu, is_first: index == 0 }.kernel(launch)?;
+            let sigmoids = launch.outputs.get(1).filter(|_| is_last).map(|sigmoids| sigmoids.address);
+            let layer = Layer { batch, inputs, outputs, relu, sigmoid: sigmoids.is_some(), is_first: index == 0 };
+            let kernel = layer.kernel(launch)?;
             // SAFETY: the arguments match the parameters, the definition has checked that the shapes chain, and a hidden
             // buffer holds the widest layer.
-            unsafe { kernel.run(&[&x, weight, bias, &y, &narrow(batch, "samples")?]) }?;
+            unsafe { kernel.run(&[&x, weight, bias, &y, &sigmoids.unwrap_or(0), &narrow(batch, "samples")?]) }?;
             x = y;
         }
         Ok(())
+    }
+}
+
+impl LogisticLayers {
+    const LINEAR: LinearLayers = LinearLayers { ends_in_relu: false };
+}
+
+impl Plugin for LogisticLayers {
+    const NAME: &str = "LogisticLayers";
+
+    fn define<'n>(&self, inputs: &[AnyTensor<'n>]) -> Result<Vec<AnyTensor<'n>>, String> {
+        let logits = Self::LINEAR.define(inputs)?[0];
+        Ok(vec![logits, logits.cast::<f32>().sigmoid().into()])
+    }
+
+    fn is_faster(&self, inputs: &[Buffer], card: Card) -> bool {
+        Self::LINEAR.is_faster(inputs, card)
+    }
+
+    fn workspace(&self, inputs: &[Buffer], outputs: &[Buffer]) -> usize {
+        Self::LINEAR.workspace(inputs, outputs)
+    }
+
+    fn launch(&self, launch: &Launch) -> Result<()> {
+        Self::LINEAR.launch(launch)
     }
 }

@@ -19,7 +19,7 @@ mod suppression;
 mod whiten;
 
 pub use interaction::LookupInteraction;
-pub use linear_layers::LinearLayers;
+pub use linear_layers::{LinearLayers, LogisticLayers};
 pub use suppression::Suppression;
 pub use whiten::Whiten;
 

@@ -282,16 +282,16 @@ impl<'g> Lowering<'g> {
         self.graph.values[id].constant.clone().or_else(|| self.folded.borrow().get(&id).cloned())
     }
 
-    /// Evaluates a node of constants on the CPU, unless that would grow the plan. TensorRT's own folding is slow, and
-    /// it gets some layouts wrong and dies on some divisions.
+    /// Evaluates a node of constants on the CPU, unless that would double their size. TensorRT's own folding is slow,
+    /// it gets some layouts wrong and dies on some divisions, and 8.6 pads a weight anew on every call.
     fn fold(&self, node: &Node, outputs: &[TensorType]) -> Result<Option<Vec<HostTensor>>> {
         let Some(inputs) = node.inputs.iter().map(|&id| self.known(id)).collect::<Option<Vec<_>>>() else {
             return Ok(None);
         };
-        let limit = inputs.iter().map(HostTensor::len).sum::<usize>().max(MAX_FOLDED_GROWTH);
+        let limit = (2 * inputs.iter().map(HostTensor::len).sum::<usize>()).max(MAX_FOLDED_GROWTH + 1);
         let is_small = outputs
             .iter()
-            .all(|ty| ty.shape.fixed().is_some() && ty.shape.volume().as_usize().is_some_and(|volume| volume <= limit));
+            .all(|ty| ty.shape.fixed().is_some() && ty.shape.volume().as_usize().is_some_and(|volume| volume < limit));
         let is_fixed = node.primitive.sizes().into_iter().all(|size| self.resolve(size).value().is_some());
         let folds = is_small
             && is_fixed
