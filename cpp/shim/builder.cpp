@@ -76,6 +76,8 @@ void configure([[maybe_unused]] nv::IBuilder& builder, nv::IBuilderConfig& confi
 #endif
 #if TRTSMITH_MAJOR == 8
     config.setPreviewFeature(nv::PreviewFeature::kPROFILE_SHARING_0806, true);
+    // The kernels that this feature generates can fault when a non-zero layer finds nothing.
+    if (settings.has_non_zero) config.setPreviewFeature(nv::PreviewFeature::kFASTER_DYNAMIC_SHAPES_0805, false);
 #endif
 #ifdef TRT_MAJOR_RTX
     auto count = static_cast<int32_t>(settings.compute_capabilities.size());

@@ -240,6 +240,7 @@ mod ffi {
         dla_core: i32,
         gpu_fallback: bool,
         cudnn_and_cublas: bool,
+        has_non_zero: bool,
         keeps_timings: bool,
         /// A timing cache to start from, or nothing.
         timings: Vec<u8>,

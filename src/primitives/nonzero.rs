@@ -99,11 +99,8 @@ impl Primitive for KeepRows {
     }
 
     fn lower(&self, cx: &Lowering, site: &Site) -> Result<Vec<Wire>> {
-        // When such an output is empty, TensorRT 8.6 has returned the one from the call before.
-        if !cx.capabilities.strong_typing && cx.sizes_an_output(self.0) {
-            return Err(cx.unsupported("an output whose size depends on data; use `nonzero_padded`"));
-        }
         if cx.capabilities.data_dependent_layers {
+            cx.has_non_zero.set(true);
             let places = cx.add(|net| net.add_non_zero(site.inputs[2].id))?;
             cx.adopt_sizes(places, &(site.inputs[2].rank, self.0).into())?;
             return Ok(vec![cx.cast(cx.transpose(places, &[1, 0])?, DType::I64)?]);

@@ -91,12 +91,12 @@ impl TensorRt {
             };
             gpu.iter().try_for_each(|gpu| gpu.context().bind_to_thread())?;
             let lowering = Lowering::new(self, graph, &options, fixed)?;
-            for profile in options.profiles.iter().filter(|_| !dynamic.is_empty()) {
+            for profile in options.profiles.iter().filter(|_| !dynamic.is_empty() || lowering.needs_profile()) {
                 let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));
                 lowering.call(|net| net.add_profile(&ranges))?;
             }
             let refit = options.refittable.then(|| Refit::prepare(&lowering, graph, &options)).transpose()?;
-            settings.tf32 = lowering.tf32_flag();
+            (settings.tf32, settings.has_non_zero) = (lowering.tf32_flag(), lowering.has_non_zero.get());
             let built = lowering.call(|net| net.build(&settings, &sys::Callbacks(&observer)));
             let built = built
                 .map_err(|error| error.to_string())

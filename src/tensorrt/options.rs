@@ -205,6 +205,7 @@ impl BuildOptions {
             dla_core: self.dla.map_or(-1, |(core, _)| core.try_into().unwrap_or(i32::MAX)),
             gpu_fallback: self.dla.is_some_and(|(_, gpu_fallback)| gpu_fallback),
             cudnn_and_cublas: self.cudnn_and_cublas,
+            has_non_zero: false,
             keeps_timings: self.timing_cache.is_some(),
             timings: self.timing_cache.as_deref().map(read_timings).transpose()?.unwrap_or_default(),
             workspace_bytes: self.workspace_bytes.map_or(0, |bytes| bytes.max(1)),

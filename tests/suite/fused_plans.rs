@@ -62,7 +62,7 @@ fn with_plugins_dlrm_runs_on_baked_int8_tables() {
     net.output("interaction", prediction.interaction);
     net.output("probability", prediction.probability);
     net.output("out_of_range", prediction.out_of_range);
-    assert_as_defined(net, batches(), 2, Tolerance { absolute: 5e-3, relative: 5e-3 }, |batch| {
+    assert_as_defined(net, batches(), 3, Tolerance { absolute: 5e-3, relative: 5e-3 }, |batch| {
         let indices = Array2::from_shape_fn((batch, 3), |(sample, table)| (sample * (table + 1) % 7) as i32 - 1);
         tensors!(numerical = noise(&[batch, 13], 1).mapv(f16::from_f32), indices = indices)
     });

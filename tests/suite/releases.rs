@@ -134,12 +134,11 @@ everywhere! {
 fn with_plugins_only_release_8_refuses_what_it_cannot_hold() {
     let trt = TensorRt::load().unwrap();
     type Record = fn(&Network);
-    let cases: [(Record, &str); 6] = [
+    let cases: [(Record, &str); 5] = [
         (|net| net.output("y", net.input::<bf16>("x", [2]).relu()), "bf16"),
         (|net| net.output("y", net.input::<f32>("x", [2]).cast::<bf16>().cast::<f32>()), "bf16"),
         (|net| net.output("y", (net.input::<i64>("x", [2]) * 3).cast::<f32>()), "i64 data"),
         (|net| net.output("y", net.input::<i64>("x", [2]).lt(1i64 << 40)), "1099511627776"),
-        (|net| net.output("y", net.input::<f32>("x", [2]).nonzero()), "nonzero_padded"),
         (
             |net| {
                 let halved = |x| net.while_loop(x, |x: Tensor<f32>| x.gt(2), |x| x / 2);

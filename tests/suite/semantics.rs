@@ -142,6 +142,15 @@ everywhere! {
         ]);
     }
 
+    fn nonzero_needs_no_dynamic_input(on) {
+        let net = Network::new();
+        net.output("places", net.input::<f32>("x", (3, 2)).gt(3).nonzero());
+        on.expect(net, EXACT, [
+            (tensors!(x = counting(&[3, 2])), tensors!(places = array![[2i64, 0], [2, 1]])),
+            (tensors!(x = Array2::<f32>::zeros((3, 2))), tensors!(places = Array2::<i64>::zeros((0, 2)))),
+        ]);
+    }
+
     fn branches_nest_in_loops(on) {
         let net = Network::new();
         let start = (net.input::<i32>("x", ()), net.scalar::<i32>(0));

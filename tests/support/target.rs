@@ -18,10 +18,10 @@ pub enum Target {
 /// Runs a graph on one set of inputs. On the `Build` target it gives nothing.
 pub type Runner<'g> = Box<dyn FnMut(&Inputs) -> trtsmith::Result<Option<Outputs>> + 'g>;
 
-/// Whether TensorRT 8 has refused a type or a shape that it cannot hold.
+/// Whether TensorRT 8 has refused a type that it cannot hold.
 pub fn is_for_types(error: &trtsmith::Error) -> bool {
     let text = error.to_string();
-    ["bf16 tensors", "this i64 data", "the i64 constant", "computes i64 in 32 bits", "size depends on data; use"]
+    ["bf16 tensors", "this i64 data", "the i64 constant", "computes i64 in 32 bits"]
         .iter()
         .any(|what| text.contains(what))
 }

@@ -69,6 +69,8 @@ pub(crate) struct Lowering<'g> {
     pub(super) plugins: RefCell<BTreeSet<PluginId>>,
     pub capabilities: Capabilities,
     pub has_loops: bool,
+    pub has_non_zero: Cell<bool>,
+    pub has_nms: Cell<bool>,
     is_in_while_loop: Cell<bool>,
     has_convolutions: bool,
     /// The results of the graph's own casts to f16 and bf16.
@@ -112,6 +114,8 @@ impl<'g> Lowering<'g> {
             dequantized: false.into(),
             capabilities: trt.release.capabilities(),
             has_loops: nodes.iter().any(|node| node.primitive.loops()),
+            has_non_zero: false.into(),
+            has_nms: false.into(),
             is_in_while_loop: false.into(),
             has_convolutions: !parsed.is_empty() || nodes.iter().any(|node| node.primitive.role().is_convolution()),
             parsed,
@@ -201,10 +205,9 @@ impl<'g> Lowering<'g> {
         points.any(|point| !(dim.with(&point) - 1).is_never_negative())
     }
 
-    /// Whether a symbol stands in the shape of an output.
-    pub fn sizes_an_output(&self, symbol: Dim) -> bool {
-        let sizes = self.graph.outputs().iter().flat_map(|port| port.shape.iter());
-        sizes.flat_map(|size| size.symbols()).any(|other| Some(other) == symbol.as_symbol())
+    /// TensorRT 8.6 makes no context for a size that depends on data unless the plan has a profile, even an empty one.
+    pub(super) fn needs_profile(&self) -> bool {
+        !self.capabilities.strong_typing && (self.has_non_zero.get() || self.has_nms.get() || !self.parsed.is_empty())
     }
 
     /// A number that a size never exceeds in any profile.
@@ -225,6 +228,8 @@ impl<'g> Lowering<'g> {
             let shape = port.shape.with(&self.fixed);
             let sizes: Vec<i64> = shape.iter().map(|dim| dim.value().unwrap_or(-1)).collect();
             let wire = match self.parsed.iter().find(|(_, tensor)| tensor.is_input && tensor.name == port.name) {
+                // TensorRT 8.6 fails on a parsed input whose new shape has a dynamic size. The profiles fix the others.
+                Some((_, tensor)) if !self.capabilities.strong_typing && sizes.contains(&-1) => self.wire(tensor.id)?,
                 Some((_, tensor)) => self.add(|net| net.set_shape(tensor.id, &sizes).map(|()| tensor.id))?,
                 None => self.add(|net| net.add_input(&port.name, dtype.into(), &sizes))?,
             };
