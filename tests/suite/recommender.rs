@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use trtsmith::ndarray::{Array2, Array3, array};
 use trtsmith::*;
-use trtsmith_layers::dlrm::{Placement, TableType, Tables};
+use trtsmith_layers::dlrm::{Placement, TableType, Tables, interact};
 
 use crate::harness::*;
 
@@ -18,6 +18,19 @@ fn lookup(tables: &Tables, placement: Placement) -> Graph {
 }
 
 everywhere! {
+    fn the_interaction_orders_its_pairs_alike_at_any_width(on) {
+        for width in [3, 8] {
+            let net = Network::new();
+            let (dense, embeddings) = (net.input::<f32>("dense", (n(), width)), net.input::<f32>("embeddings", (n(), 2, width)));
+            net.output("y", interact::<f16>(dense.cast(), embeddings.cast(), 4).cast::<f32>());
+            let embeddings = Array3::from_shape_fn((1, 2, width), |(_, table, _)| [2f32, 5.][table]);
+            let mut y = [vec![1.; width], [2., 5., 10.].map(|product| product * width as f32).to_vec()].concat();
+            y.resize(y.len().next_multiple_of(4), 0.);
+            let inputs = tensors!(dense = Array2::<f32>::ones((1, width)), embeddings = embeddings);
+            on.expect(net, EXACT, [(inputs, tensors!(y = Array2::from_shape_vec((1, y.len()), y).unwrap()))]);
+        }
+    }
+
     fn an_index_outside_its_table_reads_zeros_and_is_reported(on) {
         // The second table is all zeros, which has no natural int8 scale.
         let stored = [("0.weight", array![[1f32, -1., 0.5], [0.25, 1., -0.5]]), ("1.weight", Array2::zeros((1, 3))), ("2.weight", array![[-1f32, 1., 1.]])];

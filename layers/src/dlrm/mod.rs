@@ -28,13 +28,21 @@ pub fn interact<'n, T: Float>(dense: Tensor<'n, T>, embeddings: Tensor<'n, T>, g
         let [batch, tables, width] = embeddings.dims();
         let dense = dense.assert_shape((batch, width));
         let (tables, width) = (fixed(tables, "number of tables")? as i32, fixed(width, "width")?);
-        let pairs = Array1::from_iter((0..tables).flat_map(|i| (0..=i).map(move |j| i * (tables + 1) + j)));
+        let (products, first_row) = if size_of::<T>() == 2 && !width.is_multiple_of(8) {
+            // Tensor cores read such rows slowly, so a padded copy pays.
+            let all = net.concat([dense.unsqueeze(1), embeddings], 1).pad(2, 0, width.next_multiple_of(8) - width, 0);
+            (all.linear(all, None), 1)
+        } else {
+            // Joining the vectors first would copy every embedding, whereas this sum fuses with their lookup.
+            let with_dense = (embeddings.cast::<f32>() * dense.cast::<f32>().unsqueeze(1)).sum_keepdim(2).cast();
+            (net.concat([with_dense, embeddings.linear(embeddings, None)], 2), 0)
+        };
+        let pairs = (0..tables).flat_map(|i| (0..=i).map(move |j| (first_row + i) * (tables + 1) + j));
+        let pairs = Array1::from_iter(pairs);
         let features = width + pairs.len();
         let padded = features.checked_next_multiple_of(granularity).ok_or("the granularity must be at least 1")?;
-        // Joining the vectors first would copy every embedding, whereas this sum fuses with their lookup.
-        let with_dense = (embeddings.cast::<f32>() * dense.cast::<f32>().unsqueeze(1)).sum_keepdim(2).cast();
-        let products = net.concat([with_dense, embeddings.linear(embeddings, None)], 2).flatten(1, 2);
-        Ok(net.concat([dense, products.gather(1, net.constant(pairs)), net.full((batch, padded - features), 0)], 1))
+        let products = products.flatten(1, 2).gather(1, net.constant(pairs));
+        Ok(net.concat([dense, products, net.full((batch, padded - features), 0)], 1))
     })
 }
 
