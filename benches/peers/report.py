@@ -110,12 +110,13 @@ def chart(rows: list[Row], card: str, path: Path) -> None:
 
     rows = [row for row in reversed(rows) if row.speedup("fused") and row.title in TITLES.values()]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "trtsmith", "font.family": "sans-serif"})
-    figure, axes = plt.subplots(figsize=(8.5, 1.2 + 0.3 * len(rows)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(8.5, 1.2 + 0.3 * len(rows)), gridspec_kw={"left": 0.32, "right": 0.98})
     ratios = [row.speedup("fused") for row in rows]
-    bars = axes.barh([row.title for row in rows], ratios, color="#3b75af", height=0.7)
+    bars = axes.barh([row.title for row in rows], [ratio - 1 for ratio in ratios], 0.7, 1, color="#3b75af")
     axes.bar_label(bars, [f"{ratio:.1f}× {row.best_peer()[0]}" for ratio, row in zip(ratios, rows)], padding=4)
-    axes.axvline(1, color="0.2", linewidth=0.8, linestyle=":")
-    axes.set(xlim=(0, 1.45 * max(ratios, default=1)), xlabel="Times as fast as the fastest peer")
+    axes.set(xscale="log", xlabel="Times as fast as the fastest peer, on a logarithmic scale")
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}×" for tick in ticks])
+    axes.set_xlim(min([1, *ratios]), 8 * max(ratios, default=1))
     axes.set_title(f"Fused kernels inside a TensorRT plan, {card}", loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None, "Creator": None})
