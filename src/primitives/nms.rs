@@ -73,7 +73,6 @@ impl Primitive for NmsLayer {
         let [iou, score] =
             [self.iou_threshold, self.score_threshold].map(|x| cx.constant(HostTensor::new([], vec![x])));
         let inputs = [site.inputs[0], site.inputs[1], most, iou?, score?].map(|input| input.id);
-        cx.has_nms.set(true);
         let kept = cx.add(|net| net.add_nms(&inputs, self.candidates as i32))?;
         // Appending whole padding and cutting is right even if nothing was kept.
         let shape = &site.output().shape;

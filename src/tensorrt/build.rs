@@ -91,7 +91,10 @@ impl TensorRt {
             };
             gpu.iter().try_for_each(|gpu| gpu.context().bind_to_thread())?;
             let lowering = Lowering::new(self, graph, &options, fixed)?;
-            for profile in options.profiles.iter().filter(|_| !dynamic.is_empty() || lowering.needs_profile()) {
+            // TensorRT 8.6 makes no context for a size that depends on data without a profile, even an empty one.
+            for profile in
+                options.profiles.iter().filter(|_| !dynamic.is_empty() || !lowering.capabilities.strong_typing)
+            {
                 let ranges = Vec::from_iter(dynamic.iter().map(|port| shape_range(port, &profile.points())));
                 lowering.call(|net| net.add_profile(&ranges))?;
             }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use trtsmith::ndarray::{Array3, array};
+use trtsmith::ndarray::{Array2, Array3, array};
 use trtsmith::*;
 use trtsmith_layers::detection::Nms;
 use trtsmith_models::imported;
@@ -23,11 +23,12 @@ fn bytes(field: usize, parts: &[&[u8]]) -> Vec<u8> {
     [varint(field << 3 | 2), varint(parts.concat().len()), parts.concat()].concat()
 }
 
-/// Writes `scaled = op(images, gain)` and `doubled = Concat(scaled, scaled)`. `images` is `[batch, 3, 6]`, and `gain`
-/// is the number 2, in a file of its own.
-fn write_model(folder: &tempfile::TempDir, op: &str) -> PathBuf {
+/// Writes `scaled = op(images, gain)` and `doubled = Concat(scaled, scaled)`. `images` is `[batch, rows, 6]`, and
+/// `gain` is the number 2, in a file of its own.
+fn write_model(folder: &tempfile::TempDir, op: &str, rows: Dim) -> PathBuf {
     let text = |field, text: &str| bytes(field, &[text.as_bytes()]);
-    let shape = bytes(2, &[&bytes(1, &[&text(2, "batch")]), &bytes(1, &[&number(1, 3)]), &bytes(1, &[&number(1, 6)])]);
+    let rows = rows.value().map_or_else(|| text(2, &rows.to_string()), |rows| number(1, rows as usize));
+    let shape = bytes(2, &[&bytes(1, &[&text(2, "batch")]), &bytes(1, &[&rows]), &bytes(1, &[&number(1, 6)])]);
     let port =
         |field, name, shape: &[u8]| bytes(field, &[&text(1, name), &bytes(2, &[&bytes(1, &[&number(1, 1), shape])])]);
     let external = bytes(13, &[&text(1, "location"), &text(2, "gain.bin")]);
@@ -54,7 +55,7 @@ fn write_model(folder: &tempfile::TempDir, op: &str) -> PathBuf {
 
 fn check(on: Target) {
     let (folder, batch) = (tempfile::tempdir().unwrap(), Dim::named("batch"));
-    let model = TensorRt::load().unwrap().onnx(write_model(&folder, "Mul")).unwrap();
+    let model = TensorRt::load().unwrap().onnx(write_model(&folder, "Mul", 3.into())).unwrap();
     assert_eq!(model.outputs()[0].to_string(), "scaled: f32 [batch, 3, 6]");
 
     let net = Network::new();
@@ -87,6 +88,14 @@ fn check(on: Target) {
         EXACT,
         [(tensors!(images = rows), tensors!(num_detections = array![2]))],
     );
+
+    let (net, rows) = (Network::new(), Dim::named("rows"));
+    let model = TensorRt::load().unwrap().onnx(write_model(&folder, "Mul", rows)).unwrap();
+    net.output("sums", net.onnx(&model).get::<f32>("scaled").sum(1));
+    let case = |size| {
+        (tensors!(images = Array3::<f32>::ones((size, 5, 6))), tensors!(sums = Array2::from_elem((size, 6), 10f32)))
+    };
+    on.expect_with(&net.finish().unwrap(), Profile::new().dim(batch, 1..=4, 2).fixed(rows, 5), EXACT, [4, 1].map(case));
 }
 
 #[test]
@@ -103,7 +112,7 @@ fn a_model_runs_alone_and_with_layers_after_it() {
 #[test]
 fn the_parsers_errors_come_back() {
     let (folder, trt) = (tempfile::tempdir().unwrap(), TensorRt::load().unwrap());
-    assert_fails(trt.onnx(write_model(&folder, "Frobnicate")), &["m.onnx", "`first` (Frobnicate)"]);
+    assert_fails(trt.onnx(write_model(&folder, "Frobnicate", 3.into())), &["m.onnx", "`first` (Frobnicate)"]);
     std::fs::write(folder.path().join("m.onnx"), "not a model").unwrap();
     assert_fails(trt.onnx(folder.path().join("m.onnx")), &["m.onnx", "parser refused it"]);
 }

@@ -77,6 +77,7 @@ routes! {
         RoutedNms { nms: Nms { score_threshold: 0.001, ..routed.nms }, ..routed }
     }, n(), 1;
     with_plugins_the_nms_layer_matches: plain(NmsRoute::Layer, CandidateLimit::PerImage(100)), n(), 1;
+    with_plugins_the_nms_layer_matches_with_fixed_shapes: plain(NmsRoute::Layer, CandidateLimit::PerImage(100)), 2.into(), 1;
     with_plugins_the_nms_layer_matches_with_options: {
         let routed = varied(plain(NmsRoute::Layer, CandidateLimit::PerImage(5000)));
         RoutedNms { nms: Nms { plus_one: true, ..routed.nms }, source_indices: true, ..routed }

@@ -70,7 +70,6 @@ pub(crate) struct Lowering<'g> {
     pub capabilities: Capabilities,
     pub has_loops: bool,
     pub has_non_zero: Cell<bool>,
-    pub has_nms: Cell<bool>,
     is_in_while_loop: Cell<bool>,
     has_convolutions: bool,
     /// The results of the graph's own casts to f16 and bf16.
@@ -115,7 +114,6 @@ impl<'g> Lowering<'g> {
             capabilities: trt.release.capabilities(),
             has_loops: nodes.iter().any(|node| node.primitive.loops()),
             has_non_zero: false.into(),
-            has_nms: false.into(),
             is_in_while_loop: false.into(),
             has_convolutions: !parsed.is_empty() || nodes.iter().any(|node| node.primitive.role().is_convolution()),
             parsed,
@@ -203,11 +201,6 @@ impl<'g> Lowering<'g> {
     pub fn may_be_zero(&self, dim: Dim) -> bool {
         let mut points = self.options.profiles.iter().flat_map(Profile::points);
         points.any(|point| !(dim.with(&point) - 1).is_never_negative())
-    }
-
-    /// TensorRT 8.6 makes no context for a size that depends on data unless the plan has a profile, even an empty one.
-    pub(super) fn needs_profile(&self) -> bool {
-        !self.capabilities.strong_typing && (self.has_non_zero.get() || self.has_nms.get() || !self.parsed.is_empty())
     }
 
     /// A number that a size never exceeds in any profile.
