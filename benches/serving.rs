@@ -16,7 +16,7 @@ use trtsmith_models::resnet1d::ResNet1d;
 use trtsmith_models::{Model, Precision, Recorded};
 
 /// Few enough calls for CUDA's queue to take them without making the host wait.
-const BURST: u64 = 100;
+const BURST: u64 = 20;
 
 fn trt() -> TensorRt {
     TensorRt::load().unwrap()
@@ -91,26 +91,39 @@ impl Rig {
     }
 
     /// `enqueueV3` drifts by more than the difference, so this is the median of bursts taken in turn.
-    fn print_overhead(&mut self) {
-        let mut difference =
-            |_| (self.launch(BURST).as_secs_f64() - self.bare(BURST).as_secs_f64()) * 1e6 / BURST as f64;
-        let mut differences: [f64; 101] = std::array::from_fn(&mut difference);
+    fn overhead(&mut self) -> String {
+        let difference = |_| (self.launch(BURST).as_secs_f64() - self.bare(BURST).as_secs_f64()) * 1e6 / BURST as f64;
+        let mut differences: [f64; 1001] = std::array::from_fn(difference);
         differences.sort_by(f64::total_cmp);
-        let [low, median, high] = [25, 50, 75].map(|at| differences[at]);
-        eprintln!("launch costs {median:.2} µs more than a bare enqueueV3 (quartiles {low:.2} and {high:.2})");
+        let [low, median, high] = [250, 500, 750].map(|at| differences[at]);
+        format!("{median:.2} µs (quartiles {low:.2} and {high:.2})")
+    }
+
+    /// Without the events that cudarc waits for and records for each buffer.
+    fn untracked_overhead(&mut self) -> String {
+        let context = Arc::clone(self.stream.context());
+        // SAFETY: until the tracking is back, the only buffers in use are these two, on one stream.
+        unsafe { context.disable_event_tracking() };
+        let overhead = self.overhead();
+        self.stream.synchronize().unwrap();
+        // SAFETY: no buffer was made meanwhile, so each has its events.
+        unsafe { context.enable_event_tracking() };
+        overhead
     }
 }
 
 /// The host's time for one call, without waiting for the GPU.
 fn call(criterion: &mut Criterion) {
     for layers in [1, 8] {
+        let name = format!("call/{layers} layers");
         let plain = LazyCell::new(|| {
             let mut rig = Rig::new(layers, 0);
-            rig.get_mut().print_overhead();
+            let (tracked, untracked) = (rig.get_mut().overhead(), rig.get_mut().untracked_overhead());
+            eprintln!("{name}: launch adds {tracked} to a bare enqueueV3, or {untracked} without cudarc's events");
             rig
         });
         let replaying = LazyCell::new(|| Rig::new(layers, 1));
-        let mut group = criterion.benchmark_group(format!("call/{layers} layers"));
+        let mut group = criterion.benchmark_group(&name);
         let mut measure = |name, burst: &dyn Fn(u64) -> Duration| {
             group.bench_function(name, |bencher| {
                 burst(1);
@@ -230,7 +243,10 @@ fn rebuilding(criterion: &mut Criterion) {
 
     let refittable = LazyCell::new(|| {
         let engine = engine(&recorded.graph, BuildOptions::from(recorded.profile.clone()).refittable(true));
-        (engine, Model::Resnet18.record(&Weights::random(1), Precision::F16).unwrap().graph)
+        let other = Model::Resnet18.record(&Weights::random(1), Precision::F16).unwrap().graph;
+        // The first one may have to load TensorRT's builder.
+        engine.refit(&other).unwrap();
+        (engine, other)
     });
     criterion.benchmark_group("refit").sampling_mode(SamplingMode::Flat).bench_function("resnet18", |bencher| {
         let (engine, other) = &*refittable;
