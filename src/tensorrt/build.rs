@@ -161,11 +161,19 @@ impl TensorRt {
     }
 }
 
-/// A refittable TensorRT-RTX plan is the one kind whose kernels the driver compiles, from PTX that it may not know.
+/// Adds the way out to those of TensorRT's errors that do not name their cause.
 fn with_advice(message: String) -> String {
-    let advice = "The driver is older than the CUDA that this library was built with. Update the driver, or install \
-                  the CUDA 12 build of TensorRT-RTX with `trtsmith setup --cuda 12`.";
-    if message.contains("CUDA error 222") { format!("{message}\n{advice}") } else { message }
+    // A refittable TensorRT-RTX plan is the one kind whose kernels the driver compiles, from PTX that it may not know.
+    let advice = if message.contains("CUDA error 222") {
+        "The driver is older than the CUDA that this library was built with. Update the driver, or install the CUDA 12 \
+         build of TensorRT-RTX with `trtsmith setup --cuda 12`."
+    } else if message.contains("myelinCache.h") {
+        "TensorRT 8.6 needs cuDNN 8 and cuBLAS to read a timing cache. Put them on the library path, or build without \
+         the timing cache."
+    } else {
+        return message;
+    };
+    format!("{message}\n{advice}")
 }
 
 fn shape_range(port: &Port, points: &[Bindings; 3]) -> sys::ShapeRange {
@@ -235,5 +243,18 @@ impl sys::Observer for Observer<'_, '_> {
             let (_, written) = rayon::join(|| state.hasher.update(bytes), || state.writer.write_all(bytes));
             written.map_err(|error| Error::TensorRt(format!("cannot write the plan: {error}")))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::with_advice;
+
+    #[test]
+    fn an_unreadable_timing_cache_names_the_missing_libraries() {
+        let message = "[myelinCache.h::deserializeFromBuffer::52] Error Code 1: Myelin";
+        let advised = with_advice(message.into());
+        assert!(advised.starts_with(message) && advised.contains("cuDNN 8"), "{advised}");
+        assert_eq!(with_advice("out of memory".into()), "out of memory");
     }
 }
