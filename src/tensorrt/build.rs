@@ -168,7 +168,7 @@ fn with_advice(message: String) -> String {
         "The driver is older than the CUDA that this library was built with. Update the driver, or install the CUDA 12 \
          build of TensorRT-RTX with `trtsmith setup --cuda 12`."
     } else if message.contains("myelinCache.h") {
-        "TensorRT 8.6 needs cuDNN 8 and cuBLAS to read a timing cache. Put them on the library path, or build without \
+        "TensorRT 8.6 needs cuDNN 8 to read a timing cache. Put it and cuBLAS on the library path, or build without \
          the timing cache."
     } else {
         return message;

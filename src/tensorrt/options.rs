@@ -121,7 +121,7 @@ impl BuildOptions {
     }
 
     /// Keeps TensorRT's timings of its kernels in a file, which makes later builds on the same GPU faster.
-    /// TensorRT 8.6 needs cuDNN 8 and cuBLAS to read it.
+    /// TensorRT 8.6 needs cuDNN 8 to read it, and perhaps cuBLAS.
     pub fn timing_cache(self, path: impl Into<PathBuf>) -> Self {
         BuildOptions { timing_cache: Some(path.into()), ..self }
     }
